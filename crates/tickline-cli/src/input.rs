@@ -1,0 +1,92 @@
+//! Finds the captures that a command reads.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use tickline_timeline::{Capture, Timeline};
+use walkdir::WalkDir;
+
+use crate::terminal::note;
+
+/// How many left-out captures are named one by one.
+const MAX_NAMED: usize = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Input {
+    /// Folders with captures in them, or single captures [default: where the settings put captures]
+    #[arg(value_name = "DIR")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Take every capture, not only the latest ones that overlap in time
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+impl Input {
+    fn paths(&self) -> Vec<PathBuf> {
+        if self.paths.is_empty() { vec![tickline::__private::output_directory()] } else { self.paths.clone() }
+    }
+
+    /// Where results go unless they are told otherwise.
+    pub(crate) fn home(&self) -> PathBuf {
+        let first = self.paths().swap_remove(0);
+        if first.is_dir() { first } else { first.with_file_name("") }
+    }
+
+    pub(crate) fn timeline(&self) -> Result<Timeline> {
+        let mut captures = Vec::new();
+        for path in self.paths() {
+            let found = find(&path)?;
+            captures.extend(if self.all { found } else { latest(found) });
+        }
+        let mut seen = BTreeSet::new();
+        captures.retain(|capture| seen.insert(capture.path.canonicalize().unwrap_or(capture.path.clone())));
+        Ok(Timeline::new(captures))
+    }
+}
+
+fn find(path: &Path) -> Result<Vec<Capture>> {
+    if !path.metadata().with_context(|| format!("cannot read {}", path.display()))?.is_dir() {
+        return Ok(vec![Capture::open(path)?]);
+    }
+    let mut folders = BTreeSet::new();
+    for entry in WalkDir::new(path) {
+        match entry {
+            Ok(entry) if Capture::is_segment(entry.file_name()) => folders.extend(entry.path().parent().map(Path::to_owned)),
+            Ok(_) => {}
+            Err(error) => note(format_args!("warning: {error}")),
+        }
+    }
+    let (mut captures, mut failures) = (Vec::new(), Vec::new());
+    for folder in folders {
+        match Capture::open(&folder) {
+            Ok(capture) => captures.push(capture),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    let last_failure = failures.pop_if(|_| captures.is_empty());
+    failures.iter().for_each(|failure| note(format_args!("warning: leaving out {failure}")));
+    match last_failure {
+        Some(failure) => Err(failure.into()),
+        None if captures.is_empty() => bail!("no recording under {}; run the program with TICKLINE=1", path.display()),
+        None => Ok(captures),
+    }
+}
+
+/// The capture that ended last, and those that overlap it or each other.
+fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
+    captures.sort_by_key(|capture| capture.wall_ns().end);
+    let mut taken = Vec::new();
+    let mut since = u64::MAX;
+    while let Some(capture) = captures.pop_if(|capture| taken.is_empty() || capture.wall_ns().end >= since) {
+        since = since.min(capture.wall_ns().start);
+        taken.push(capture);
+    }
+    for older in captures.iter().rev().take(MAX_NAMED) {
+        note(format_args!("leaving out the older {} (--all takes it)", older.path.display()));
+    }
+    if captures.len() > MAX_NAMED {
+        note(format_args!("leaving out {} more that are older still", captures.len() - MAX_NAMED));
+    }
+    taken
+}

@@ -1,0 +1,199 @@
+//! What a recording says. The order of variants and fields is part of the format: add variants at the end.
+
+use serde::{Deserialize, Serialize};
+
+/// The first chunk of every segment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    /// The host's name.
+    pub host: String,
+    /// Processes with the same boot id share a kernel. Empty where the system has none.
+    pub boot_id: String,
+    /// The process id, as the process saw it.
+    pub pid: u32,
+    /// The process's name when the segment began.
+    pub label: String,
+    /// What the ticks count: `tsc`, `cntvct` or `monotonic`.
+    pub clock: String,
+    /// When the capture began.
+    pub origin: Reading,
+    /// The segment's number in its capture, from 0.
+    pub index: u64,
+    /// The events, kept or lost, before this segment. A reader counts from it what it was not given.
+    pub events_before: u64,
+    /// Whether records between the previous segment and this one failed to reach the disk.
+    pub follows_gap: bool,
+}
+
+/// Three clocks, read together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The clock of the records.
+    pub ticks: u64,
+    /// `CLOCK_MONOTONIC`.
+    pub monotonic_ns: u64,
+    /// Unix time.
+    pub wall_ns: u64,
+}
+
+/// The start of every chunk of records.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ChunkHead {
+    /// Taken after all the chunk's records.
+    pub reading: Reading,
+    /// The chunk repeats spans that earlier segments left open.
+    pub restated: bool,
+}
+
+/// A place in the code that records.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    /// What it records.
+    pub kind: SiteKind,
+    /// `None` if each record brings the name as its first value.
+    pub name: Option<String>,
+    /// Empty if it has none.
+    pub domain: String,
+    /// The source file.
+    pub file: String,
+    /// The line in `file`.
+    pub line: u32,
+    /// The keys of the values that each record brings, in order.
+    pub keys: Vec<String>,
+}
+
+/// What a [`Site`] records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SiteKind {
+    /// An interval.
+    Span,
+    /// An interval that is the unit of sampling. Its first two values are its number and whether its inside was kept.
+    Step,
+    /// A moment.
+    Event,
+    /// A number over time, its only value.
+    Counter,
+}
+
+impl SiteKind {
+    /// Whether a [`Record::Begin`] of this kind stays open until an end.
+    pub fn has_duration(self) -> bool {
+        matches!(self, Self::Span | Self::Step)
+    }
+}
+
+/// Names a step without needing it to be open, or in the same segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepRef {
+    /// The step's site.
+    pub site: u32,
+    /// The number that the program gave it.
+    pub number: u64,
+}
+
+/// What a thread is working for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Context {
+    /// The future that it is polling.
+    pub task: Option<u32>,
+    /// The step that covers it.
+    pub step: Option<StepRef>,
+}
+
+/// An open span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SpanRef {
+    /// On the current thread, with this many open spans begun after it.
+    Depth(u32),
+    /// Detached from its thread under this number.
+    Task(u32),
+}
+
+/// Why records were lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LossCause {
+    /// The rings had used up the memory budget.
+    RingsFull,
+    /// Spans that were open at once had used up their share of the memory budget.
+    TooManyOpen,
+}
+
+/// Records that were emitted and are not in the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    /// Why.
+    pub cause: LossCause,
+    /// Whole spans, steps, events and counter samples.
+    pub events: u64,
+    /// Parts of spans, such as fields that were recorded after the begin.
+    pub details: u64,
+    /// The ticks of the first loss. The record's own time is no earlier than the last.
+    pub since: u64,
+}
+
+/// One entry of a chunk. Each has a time, and most belong to the current thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record<'a> {
+    /// A span or step begins, an event happens or a counter changes.
+    Begin {
+        /// Described by an earlier [`Record::Site`] of this segment.
+        site: u32,
+        /// See [`crate::fields`].
+        fields: &'a [u8],
+    },
+    /// A span of the current thread ends.
+    End {
+        /// How many open spans began after it.
+        depth: u32,
+    },
+    /// Describes a site.
+    Site(u32, Box<Site>),
+    /// Describes a thread and makes it current.
+    Thread {
+        /// Unlike `tid`, it is not used again.
+        number: u32,
+        /// The system's id.
+        tid: u32,
+        /// The system's name.
+        name: &'a str,
+    },
+    /// Makes a described thread current.
+    Switch(u32),
+    /// The current thread has ended.
+    ThreadExit,
+    /// Applies to what the current thread begins from here on.
+    Context(Context),
+    /// More fields, each with its key.
+    Fields(SpanRef, &'a [u8]),
+    /// A span leaves the current thread.
+    Detach {
+        /// How many open spans began after it.
+        depth: u32,
+        /// Its number until it finishes.
+        task: u32,
+        /// It belongs to a future, and counts only from its [`Record::Start`].
+        waits: bool,
+    },
+    /// A future is polled for the first time.
+    Start {
+        /// Its span.
+        task: u32,
+        /// The future that polls it.
+        parent: Option<u32>,
+    },
+    /// A detached span ends.
+    Finish {
+        /// The span.
+        task: u32,
+        /// Ticks spent in polls, if it belongs to a future.
+        busy: u64,
+        /// The future was dropped before it completed.
+        cancelled: bool,
+    },
+    /// Records were lost.
+    Loss(Loss),
+    /// The process has a new name.
+    Label(&'a str),
+    /// The capture ended in good order.
+    CaptureEnd,
+}

@@ -1,0 +1,78 @@
+//! A capture's folder, before its records are read.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use tickline_format::{Header, Reading, Record, Segment, segment_index};
+
+use crate::Error;
+
+/// The segments of one capture.
+#[derive(Clone, Debug)]
+pub struct Capture {
+    /// Its folder, or the one segment that was asked for.
+    pub path: PathBuf,
+    /// That of its last readable segment, with the process's last name.
+    pub header: Header,
+    /// The size of its segments.
+    pub bytes: u64,
+    pub(crate) segments: Vec<PathBuf>,
+    pub(crate) last: Reading,
+}
+
+impl Capture {
+    /// Opens a capture's folder, or a single segment.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let segments = if path.is_dir() { segments_in(path).map_err(Error::io(path))? } else { vec![path.to_owned()] };
+        let mut failure = Error::io(path)(std::io::Error::other("no recording in this folder"));
+        for segment in segments.iter().rev() {
+            match read_to_end(segment) {
+                Ok((header, last)) => {
+                    let bytes = segments.iter().filter_map(|segment| segment.metadata().ok()).map(|it| it.len()).sum();
+                    return Ok(Self { path: path.to_owned(), header, bytes, segments, last });
+                }
+                Err(cause) => failure = Error::Recording { path: segment.clone(), cause },
+            }
+        }
+        Err(failure)
+    }
+
+    /// Whether a file of this name makes its folder a capture.
+    pub fn is_segment(file_name: &std::ffi::OsStr) -> bool {
+        file_name.to_str().and_then(segment_index).is_some()
+    }
+
+    /// When it ran, in Unix nanoseconds.
+    pub fn wall_ns(&self) -> Range<u64> {
+        let origin = self.header.origin;
+        origin.wall_ns..origin.wall_ns.saturating_add(self.last.monotonic_ns.saturating_sub(origin.monotonic_ns))
+    }
+}
+
+fn segments_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut segments = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        segments.extend(entry.file_name().to_str().and_then(segment_index).map(|index| (index, entry.path())));
+    }
+    segments.sort();
+    Ok(segments.into_iter().map(|(_, path)| path).collect())
+}
+
+/// Damage is passed over here, and reported by the walk.
+fn read_to_end(path: &Path) -> Result<(Header, Reading), tickline_format::Error> {
+    let (mut segment, mut header) = Segment::open(File::open(path)?)?;
+    let mut last = header.origin;
+    while let Ok(Some(chunk)) = segment.next_chunk() {
+        last = chunk.head.reading;
+        // A new name is the first record of its chunk.
+        let _ = chunk.for_each(|_, record| {
+            if let Record::Label(label) = record {
+                header.label = label.to_owned();
+            }
+            None
+        });
+    }
+    Ok((header, last))
+}

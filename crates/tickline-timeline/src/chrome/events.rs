@@ -1,0 +1,298 @@
+//! Slices and samples as events. `ph` is the last key of each, so that no text of the user's follows it.
+
+use std::io::Write;
+use std::path::Path;
+
+use foldhash::HashMap;
+use tickline_format::fields::Value;
+use tickline_format::{Site, SiteKind};
+
+use super::Written;
+use super::parts::Parts;
+use super::text::{self, ReservedNames};
+use crate::{Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track};
+
+/// Small enough to stay in the cache between being filled and being copied to the kernel.
+const BUFFER_BYTES: usize = 128 * 1024;
+
+/// Only so many counters of a process are drawn on to its end.
+const MAX_CONTINUED_COUNTERS: usize = 4096;
+
+/// The parts of a site's events that never change.
+struct SiteText {
+    /// Up to and with the category. It starts after the name if that comes at run time.
+    head: Vec<u8>,
+    /// The first of the args, if the site has a location.
+    location: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct TrackText {
+    serial: u64,
+    /// From `pid` to the key of `ts`.
+    ids: Vec<u8>,
+    named_in_part: u32,
+}
+
+#[derive(Default)]
+struct ProcessText {
+    sites: Vec<Option<SiteText>>,
+    tracks: Vec<TrackText>,
+    named_in_part: u32,
+    /// The time and value of each counter's latest sample.
+    counters: HashMap<String, (u64, f64)>,
+}
+
+/// A [`Sink`] that writes Chrome trace JSON.
+pub struct Writer {
+    buffer: Vec<u8>,
+    /// The buffer is written out at this length.
+    spill_at: usize,
+    /// `None` to count bytes only.
+    parts: Option<Parts>,
+    /// From 1.
+    part: u32,
+    has_slice: bool,
+    /// Events are left out until they add up to this many bytes.
+    skip: u64,
+    spilled: u64,
+    spans: u64,
+    processes: Vec<ProcessText>,
+    reserved: ReservedNames,
+    failure: Option<Error>,
+}
+
+impl Writer {
+    /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`.
+    pub fn new(timeline: &Timeline, path: &Path, part_bytes: u64) -> Self {
+        Self::with(Some(Parts::new(path, timeline.base_ns, part_bytes.max(super::MIN_PART_BYTES), false)), 0)
+    }
+
+    pub(super) fn with(parts: Option<Parts>, skip: u64) -> Self {
+        Self {
+            buffer: Vec::new(),
+            spill_at: BUFFER_BYTES,
+            parts,
+            part: 1,
+            has_slice: false,
+            skip,
+            spilled: 0,
+            spans: 0,
+            processes: Vec::new(),
+            reserved: ReservedNames::new(),
+            failure: None,
+        }
+    }
+
+    /// Completes the last file.
+    pub fn finish(mut self) -> Result<Written, Error> {
+        self.spill();
+        self.checkpoint()?;
+        let files = self.parts.map_or(Ok(Vec::new()), |parts| parts.finish(self.has_slice))?;
+        Ok(Written { files, spans: self.spans })
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.spilled + self.buffer.len() as u64
+    }
+
+    /// Returns `false`, having taken it back, if the event that began at `start` is one to skip.
+    #[inline]
+    fn keeps(&mut self, start: usize) -> bool {
+        if self.skip == 0 {
+            return true;
+        }
+        self.skip = self.skip.saturating_sub((self.buffer.len() - start) as u64);
+        self.buffer.truncate(start);
+        false
+    }
+
+    #[inline]
+    fn spill_if_due(&mut self) {
+        if self.buffer.len() >= self.spill_at {
+            self.spill();
+        }
+    }
+
+    #[inline(never)]
+    fn spill(&mut self) {
+        self.spilled += self.buffer.len() as u64;
+        if let Some(parts) = self.parts.as_mut().filter(|_| self.failure.is_none()) {
+            let mut result = parts.write(&self.buffer);
+            if result.is_ok() && parts.room() == 0 {
+                result = parts.close_part(std::mem::take(&mut self.has_slice));
+                self.part += 1;
+            }
+            self.spill_at = parts.room().min(BUFFER_BYTES as u64) as usize;
+            self.failure = result.err();
+        }
+        self.buffer.clear();
+    }
+
+    #[inline]
+    fn name_process(&mut self, process: &Process) {
+        if std::mem::replace(&mut self.processes[process.index].named_in_part, self.part) != self.part {
+            metadata(&mut self.buffer, "process_name", process.pid, process.pid, &process.name);
+        }
+    }
+
+    fn counter(&mut self, sample: &Sample<'_>) {
+        let (start, out) = (self.buffer.len(), &mut self.buffer);
+        out.extend_from_slice(b",\n{\"name\":");
+        self.reserved.write_slice_name(out, sample.name);
+        out.extend_from_slice(b",\"cat\":\"counter\",\"pid\":");
+        text::integer(out, sample.process.pid);
+        out.extend_from_slice(b",\"tid\":");
+        text::integer(out, sample.process.pid);
+        out.extend_from_slice(b",\"ts\":");
+        text::micros(out, sample.at);
+        out.extend_from_slice(b",\"args\":{\"value\":");
+        text::value(out, Value::F64(sample.value));
+        out.extend_from_slice(b"},\"ph\":\"C\"}");
+        if self.keeps(start) {
+            self.name_process(sample.process);
+            self.spill_if_due();
+        }
+    }
+}
+
+impl Sink for Writer {
+    #[inline]
+    fn slice(&mut self, slice: &Slice<'_>) {
+        let (start, out) = (self.buffer.len(), &mut self.buffer);
+        let process = entry(&mut self.processes, slice.process.index);
+        let site = entry(&mut process.sites, slice.site_index).get_or_insert_with(|| SiteText::new(slice.site, &self.reserved));
+        let track = entry(&mut process.tracks, slice.track.index);
+        if track.serial != slice.track.serial {
+            *track = TrackText::new(slice.process, slice.track);
+        }
+
+        if slice.site.name.is_none() {
+            out.extend_from_slice(b",\n{\"name\":");
+            self.reserved.write_slice_name(out, slice.name());
+        }
+        out.extend_from_slice(&site.head);
+        out.extend_from_slice(&track.ids);
+        text::micros(out, slice.drawn.start);
+        if slice.outcome != Outcome::Moment {
+            out.extend_from_slice(b",\"dur\":");
+            text::micros(out, slice.drawn.duration());
+        }
+        out.extend_from_slice(b",\"args\":{");
+        out.extend_from_slice(&site.location);
+        if !slice.fields.is_empty() || slice.outcome != Outcome::Ended || slice.busy_ns.is_some() || slice.is_away_from_step {
+            args(out, slice);
+        }
+        out.extend_from_slice(match slice.outcome {
+            Outcome::Moment => b"},\"s\":\"t\",\"ph\":\"I\"}",
+            _ => b"},\"ph\":\"X\"}",
+        });
+
+        if self.skip == 0 && std::mem::replace(&mut track.named_in_part, self.part) != self.part {
+            metadata(out, "thread_name", slice.process.pid, slice.track.tid, &slice.track.name);
+            self.name_process(slice.process);
+        }
+        if self.keeps(start) {
+            self.has_slice |= slice.outcome != Outcome::Moment;
+            self.spans += u64::from(slice.outcome != Outcome::Moment && !slice.is_derived);
+            self.spill_if_due();
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) {
+        let counters = &mut entry(&mut self.processes, sample.process.index).counters;
+        let has_room = counters.len() < MAX_CONTINUED_COUNTERS;
+        match counters.get_mut(sample.name) {
+            Some(latest) if latest.0 <= sample.at => *latest = (sample.at, sample.value),
+            None if has_room => _ = counters.insert(sample.name.to_owned(), (sample.at, sample.value)),
+            _ => {}
+        }
+        self.counter(sample);
+    }
+
+    /// `chrome://tracing` stops drawing a counter at its last sample, so each is repeated at the end.
+    fn process_ended(&mut self, process: &Process, end: u64) {
+        let text = entry(&mut self.processes, process.index);
+        (text.sites, text.tracks) = Default::default();
+        let mut counters: Vec<_> = std::mem::take(&mut text.counters).into_iter().collect();
+        counters.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        for (name, (at, value)) in counters {
+            self.counter(&Sample { process, name: &name, at: end.max(at + 1), value });
+        }
+    }
+
+    fn checkpoint(&mut self) -> Result<(), Error> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+}
+
+impl SiteText {
+    #[cold]
+    fn new(site: &Site, reserved: &ReservedNames) -> Self {
+        let (mut head, mut location) = (Vec::new(), Vec::new());
+        if let Some(name) = &site.name {
+            head.extend_from_slice(b",\n{\"name\":");
+            reserved.write_slice_name(&mut head, name);
+        }
+        head.extend_from_slice(b",\"cat\":");
+        let plain = if site.kind == SiteKind::Step { "step" } else { "span" };
+        text::string(&mut head, if site.domain.is_empty() { plain } else { &site.domain });
+        if !site.file.is_empty() {
+            location.extend_from_slice(b"\"location\":");
+            text::string(&mut location, &format!("{}:{}", site.file, site.line));
+        }
+        Self { head, location }
+    }
+}
+
+impl TrackText {
+    #[cold]
+    fn new(process: &Process, track: &Track) -> Self {
+        let ids = format!(",\"pid\":{},\"tid\":{},\"ts\":", process.pid, track.tid).into_bytes();
+        Self { serial: track.serial, ids, named_in_part: 0 }
+    }
+}
+
+#[inline]
+fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= table.len() {
+        table.resize_with(index + 1, T::default);
+    }
+    &mut table[index]
+}
+
+/// Tickline's own args, then the fields. A field whose key is taken gets a `_` after it.
+fn args(out: &mut Vec<u8>, slice: &Slice<'_>) {
+    let key = |out: &mut Vec<u8>, key: &str| {
+        if out.last() != Some(&b'{') {
+            out.push(b',');
+        }
+        text::string(out, key);
+        out.push(b':');
+    };
+    let own = [
+        (slice.outcome == Outcome::Unfinished).then_some(("unfinished", Value::Bool(true))),
+        (slice.outcome == Outcome::Cancelled).then_some(("cancelled", Value::Bool(true))),
+        slice.busy_ns.map(|ns| ("busy_us", Value::F64(ns as f64 / 1000.0))),
+        slice.step.filter(|_| slice.is_away_from_step).map(|step| ("in_step", Value::Unsigned(step.number))),
+    ];
+    for &(name, value) in own.iter().flatten() {
+        key(out, name);
+        text::value(out, value);
+    }
+    for (name, value) in slice.fields() {
+        if matches!(name, "ph" | "location" | "") || own.iter().flatten().any(|&(taken, _)| taken == name) {
+            key(out, &format!("{name}_"));
+        } else {
+            key(out, name);
+        }
+        text::value(out, value);
+    }
+}
+
+#[cold]
+fn metadata(out: &mut Vec<u8>, kind: &str, pid: u32, tid: u32, name: &str) {
+    let _ = write!(out, ",\n{{\"name\":\"{kind}\",\"cat\":\"__metadata\",\"pid\":{pid},\"tid\":{tid},\"args\":{{\"name\":");
+    text::string(out, name);
+    out.extend_from_slice(b"},\"ph\":\"M\"}");
+}

@@ -1,0 +1,79 @@
+//! Names, numbers and times as JSON that no viewer trips over.
+
+use foldhash::HashSet;
+use tickline_format::fields::Value;
+
+/// Doubles hold no larger integer exactly.
+const MAX_EXACT: u64 = 1 << 53;
+
+#[inline]
+pub(super) fn string(out: &mut Vec<u8>, text: &str) {
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\'));
+    if is_plain && text != "ph" {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    } else {
+        escaped(out, text);
+    }
+}
+
+#[cold]
+fn escaped(out: &mut Vec<u8>, text: &str) {
+    let _ = serde_json::to_writer(&mut *out, text);
+    // Perfetto before v53 rejects the file if a string ends in `\\`. MindStudio Insight cuts large files at `"ph"`.
+    for (ending, instead) in [(r#"\\""#, r#"\u005c""#), (r#""ph""#, r#""\u0070h""#)] {
+        if out.ends_with(ending.as_bytes()) {
+            out.truncate(out.len() - ending.len());
+            return out.extend_from_slice(instead.as_bytes());
+        }
+    }
+}
+
+/// The names of Chrome's own events, as the DevTools of Chromium 156 know them. DevTools takes a slice with such a name
+/// for that event, and may crash on its args.
+pub(super) struct ReservedNames(HashSet<&'static str>);
+
+impl ReservedNames {
+    pub(super) fn new() -> Self {
+        Self(include_str!("devtools_names.txt").lines().collect())
+    }
+
+    pub(super) fn write_slice_name(&self, out: &mut Vec<u8>, name: &str) {
+        match name {
+            "" => string(out, "(unnamed)"),
+            _ if self.0.contains(name) => string(out, &format!("{name} ")),
+            _ => string(out, name),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Nanoseconds as microseconds, without passing through a float.
+#[inline]
+pub(super) fn micros(out: &mut Vec<u8>, ns: u64) {
+    integer(out, ns / 1000);
+    let digit = |place: u64| b'0' + (ns / place % 10) as u8;
+    out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
+}
+
+/// Numbers that JSON or a double cannot hold become strings.
+pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
+    match value {
+        Value::Unsigned(number @ ..=MAX_EXACT) => integer(out, number),
+        Value::Signed(number) if number.unsigned_abs() <= MAX_EXACT => integer(out, number),
+        Value::F32(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
+        Value::F64(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
+        Value::Unsigned(number) => string(out, &number.to_string()),
+        Value::Signed(number) => string(out, &number.to_string()),
+        Value::F32(number) => string(out, &number.to_string()),
+        Value::F64(number) => string(out, &number.to_string()),
+        Value::Bool(truth) => out.extend_from_slice(if truth { b"true" } else { b"false" }),
+        Value::Text(text) => string(out, text),
+        Value::Absent => out.extend_from_slice(b"null"),
+    }
+}

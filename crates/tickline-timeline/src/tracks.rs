@@ -1,0 +1,206 @@
+//! Decides where each slice is drawn.
+//!
+//! Viewers drop or misplace slices that overlap on one track without nesting, and those whose edges tie. So what cannot
+//! nest goes to a lane, and each edge is put at least a nanosecond after the last one on its track.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::Interval;
+
+/// Above every thread id of Linux.
+const FIRST_LANE_TID: u32 = 10_000_000;
+
+/// Perfetto draws no slice deeper than 511.
+const MAX_DEPTH: usize = 500;
+
+/// The most that an edge is moved to keep a future under its parent.
+const MAX_NUDGE_NS: u64 = 1000;
+
+/// A row of the picture: a thread, or a lane for what belongs to none.
+#[derive(Debug, Default)]
+pub struct Track {
+    /// The thread's real id, or a made-up one for a lane.
+    pub tid: u32,
+    /// Never empty.
+    pub name: String,
+    /// A small number that no other live track of the process has, for caches.
+    pub index: usize,
+    /// Tells this track from earlier ones that had its index.
+    pub serial: u64,
+    last_edge: u64,
+    /// The open spans, outermost first.
+    stack: Vec<usize>,
+    family: Option<Family>,
+    /// A thread that is attached again before its first ring is read out has two.
+    owners: u32,
+}
+
+/// Lanes are reused within a family, and named after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Family {
+    /// Futures and detached spans, by the site of the outermost.
+    Site(usize),
+    /// Spans that ended before one that began inside them, or that lie too deep.
+    Overflow,
+    Losses,
+}
+
+#[derive(Default)]
+struct Lanes {
+    count: u32,
+    /// The last edge and the index of each lane with nothing open.
+    idle: BTreeSet<(u64, usize)>,
+}
+
+/// Where an open span is drawn.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) track: usize,
+    pub(crate) start: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Tracks {
+    all: Vec<Track>,
+    unused: Vec<usize>,
+    threads: HashMap<u32, usize>,
+    families: HashMap<Family, Lanes>,
+    created: u64,
+    lanes: u32,
+}
+
+impl std::ops::Index<usize> for Tracks {
+    type Output = Track;
+
+    #[inline]
+    fn index(&self, index: usize) -> &Track {
+        &self.all[index]
+    }
+}
+
+impl Tracks {
+    pub(crate) fn add_thread(&mut self, tid: u32, name: &str) -> usize {
+        let tid = if (1..FIRST_LANE_TID).contains(&tid) { tid } else { tid % (FIRST_LANE_TID - 1) + 1 };
+        let index = self.threads.get(&tid).copied().unwrap_or_else(|| {
+            self.create(tid, if name.is_empty() { "thread" } else { name }.to_owned(), None)
+        });
+        self.threads.insert(tid, index);
+        self.all[index].owners += 1;
+        index
+    }
+
+    /// Its spans must have left it.
+    pub(crate) fn remove_thread(&mut self, index: usize) {
+        let track = &mut self.all[index];
+        track.owners -= 1;
+        if track.owners == 0 && track.stack.is_empty() {
+            self.threads.remove(&track.tid);
+            self.unused.push(index);
+        }
+    }
+
+    fn create(&mut self, tid: u32, name: String, family: Option<Family>) -> usize {
+        self.created += 1;
+        let index = self.unused.pop().unwrap_or(self.all.len());
+        let track = Track { tid, name, index, serial: self.created, family, ..Track::default() };
+        match self.all.get_mut(index) {
+            Some(slot) => *slot = track,
+            None => self.all.push(track),
+        }
+        index
+    }
+
+    /// A lane with nothing on it from `start` on. The one that was used last fits best, and leaves older ones for
+    /// slices that began earlier.
+    fn take_lane(&mut self, family: Family, name: &str, start: u64) -> usize {
+        let lanes = self.families.entry(family).or_default();
+        if let Some(&lane) = lanes.idle.range(..=(start, usize::MAX)).next_back() {
+            lanes.idle.remove(&lane);
+            return lane.1;
+        }
+        lanes.count += 1;
+        let name = format!("{name} #{}", lanes.count);
+        self.lanes += 1;
+        self.create(FIRST_LANE_TID + self.lanes, name, Some(family))
+    }
+
+    #[inline(always)]
+    fn edge(&mut self, track: usize, at: u64) -> u64 {
+        let track = &mut self.all[track];
+        track.last_edge = at.max(track.last_edge + 1);
+        track.last_edge
+    }
+
+    #[inline(always)]
+    fn rest_if_empty(&mut self, track: usize) {
+        if let Track { family: Some(family), stack, last_edge, .. } = &self.all[track]
+            && stack.is_empty()
+        {
+            self.families.entry(*family).or_default().idle.insert((*last_edge, track));
+        }
+    }
+
+    /// Opens `span` inside what is open on `track`.
+    #[inline(always)]
+    pub(crate) fn open(&mut self, mut track: usize, span: usize, at: u64) -> Place {
+        if self.all[track].stack.len() >= MAX_DEPTH {
+            track = self.overflow_lane(at);
+        }
+        self.all[track].stack.push(span);
+        Place { track, start: self.edge(track, at) }
+    }
+
+    #[cold]
+    fn overflow_lane(&mut self, at: u64) -> usize {
+        self.take_lane(Family::Overflow, "overlapping", at)
+    }
+
+    pub(crate) fn open_on_lane(&mut self, family: Family, name: &str, span: usize, at: u64) -> Place {
+        let lane = self.take_lane(family, name, at);
+        self.open(lane, span, at)
+    }
+
+    /// Whether a span that begins `at` can go right under `parent`.
+    pub(crate) fn fits_under(&self, parent: usize, place: Place, at: u64) -> bool {
+        let track = &self.all[place.track];
+        track.stack.last() == Some(&parent) && track.last_edge <= at + MAX_NUDGE_NS
+    }
+
+    /// Takes an open span off its track undrawn.
+    pub(crate) fn withdraw(&mut self, span: usize, place: Place) {
+        let stack = &mut self.all[place.track].stack;
+        if let Some(position) = stack.iter().rposition(|&open| open == span) {
+            stack.remove(position);
+        }
+        self.rest_if_empty(place.track);
+    }
+
+    /// Returns the track and the interval that the span is drawn in.
+    #[inline(always)]
+    pub(crate) fn close(&mut self, span: usize, place: Place, time: Interval) -> (usize, Interval) {
+        if self.all[place.track].stack.pop_if(|innermost| *innermost == span).is_none() {
+            self.withdraw(span, place);
+            return self.whole(Family::Overflow, "overlapping", time);
+        }
+        let end = self.edge(place.track, time.end);
+        self.rest_if_empty(place.track);
+        (place.track, Interval { start: place.start, end })
+    }
+
+    /// Places a slice whose end is known already.
+    #[inline(never)]
+    pub(crate) fn whole(&mut self, family: Family, name: &str, time: Interval) -> (usize, Interval) {
+        let lane = self.take_lane(family, name, time.start);
+        let drawn = Interval { start: self.edge(lane, time.start), end: self.edge(lane, time.end) };
+        self.rest_if_empty(lane);
+        (lane, drawn)
+    }
+
+    /// Places an event on a track that is a thread's, or has something open.
+    pub(crate) fn moment(&mut self, track: usize, at: u64) -> Interval {
+        let at = self.edge(track, at);
+        Interval { start: at, end: at }
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads all the rings as one stream.
+//!
+//! What a thread says about itself is taken as it comes, which costs nothing. Records that speak of other threads are
+//! taken in order of time, so the recording never ends a task before it begins.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tickline_format::Reading;
+
+use super::capture::Capture;
+use super::ledger::{Ledger, Thread};
+use crate::entry::{self, Entry, kind, take_words};
+use crate::process::Recorder;
+use crate::ring::{Reader, WORD_BYTES};
+
+/// Two cores' counters can tie, or be read a moment out of order. A record whose task is unknown waits this many ticks
+/// for it, once.
+const SLACK_TICKS: u64 = 10_000;
+
+pub(super) struct Stream {
+    ring: Reader,
+    pub(super) thread: Thread,
+    is_waiting: bool,
+}
+
+/// Why a stream was not read further.
+enum Pause {
+    /// It has nothing more for this round.
+    Done,
+    /// Its next record must wait until the other streams have reached these ticks.
+    Until(u64),
+    ChunkFull,
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    pub(super) all: Vec<Stream>,
+    last_number: u32,
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+impl Streams {
+    /// Without a capture, the records are thrown away.
+    pub(super) fn drain(&mut self, recorder: &'static Recorder, mut capture: Option<&mut Capture>, until: Reading) {
+        for ring in recorder.pool.arrivals() {
+            self.last_number = self.last_number.wrapping_add(1);
+            self.all.push(Stream { ring, thread: Thread::new(self.last_number), is_waiting: false });
+        }
+        let loss = recorder.losses.take(until.ticks);
+        if let Some(capture) = &mut capture {
+            capture.begin_round(until, loss);
+        }
+
+        self.queue.extend((0..self.all.len()).map(|index| Reverse((0, index))));
+        while let Some(Reverse((_, index))) = self.queue.pop() {
+            let others = self.queue.peek().map_or(u64::MAX, |next| next.0.0);
+            let stream = &mut self.all[index];
+            let pause = match &mut capture {
+                Some(capture) => stream.advance(&mut capture.ledger, others, until.ticks),
+                None => stream.discard(until.ticks),
+            };
+            match pause {
+                Pause::Done => {}
+                Pause::Until(ticks) => self.queue.push(Reverse((ticks, index))),
+                Pause::ChunkFull => self.queue.push(Reverse((0, index))),
+            }
+            if let Some(capture) = capture.as_mut().filter(|capture| capture.ledger.is_full()) {
+                capture.write_chunk(self);
+            }
+        }
+
+        if let Some(capture) = capture {
+            capture.end_round(self);
+        }
+        self.all.retain(|stream| !stream.ring.is_finished());
+    }
+}
+
+impl Stream {
+    /// Reads records up to the ticks `until`, and shared ones only up to `others`.
+    fn advance(&mut self, ledger: &mut Ledger, others: u64, until: u64) -> Pause {
+        while let Some((position, bytes)) = self.ring.unread() {
+            let mut rest = bytes;
+            let pause = loop {
+                let Some((entry, after)) = Entry::parse(rest) else {
+                    rest = &[];
+                    break None;
+                };
+                if entry.ticks > until {
+                    break Some(Pause::Done);
+                }
+                if ledger.is_full() {
+                    break Some(Pause::ChunkFull);
+                }
+                if entry.kind() == kind::BEGIN {
+                    let id = position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
+                    // Most spans have nothing inside, and need no place among the open ones.
+                    if let Some(([head, end], after)) = take_words(after)
+                        && head == entry::end_head(id)
+                        && end <= until
+                    {
+                        ledger.whole_span(&mut self.thread, entry, end);
+                        rest = after;
+                        continue;
+                    }
+                    ledger.begin(&mut self.thread, entry, id);
+                } else if entry.kind() < kind::FIRST_SHARED {
+                    ledger.apply(&mut self.thread, entry);
+                } else {
+                    let turn = until.min(entry.ticks + if self.is_waiting { SLACK_TICKS } else { 0 });
+                    if turn > others {
+                        break Some(Pause::Until(turn));
+                    }
+                    self.is_waiting = !self.is_waiting && !ledger.knows_task_of(entry);
+                    if self.is_waiting {
+                        break Some(Pause::Until(until.min(entry.ticks + SLACK_TICKS)));
+                    }
+                    ledger.apply(&mut self.thread, entry);
+                }
+                rest = after;
+            };
+            let read = bytes.len() - rest.len();
+            self.ring.consume(read);
+            if let Some(pause) = pause {
+                return pause;
+            }
+        }
+        if self.ring.is_finished() {
+            ledger.thread_ended(&mut self.thread);
+        }
+        Pause::Done
+    }
+
+    fn discard(&mut self, until: u64) -> Pause {
+        while let Some((_, bytes)) = self.ring.unread() {
+            let mut rest = bytes;
+            let mut is_early = true;
+            while let Some((entry, after)) = Entry::parse(rest) {
+                is_early = entry.ticks <= until;
+                if !is_early {
+                    break;
+                }
+                self.thread.note(entry);
+                rest = after;
+            }
+            let read = bytes.len() - if is_early { 0 } else { rest.len() };
+            self.ring.consume(read);
+            if !is_early {
+                break;
+            }
+        }
+        Pause::Done
+    }
+}

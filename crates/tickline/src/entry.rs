@@ -1,0 +1,100 @@
+//! The records in a ring, as serving threads write them and the drain reads them.
+//!
+//! ```text
+//! word 0   kind:8  length of the payload in bytes:24  small:32        an `End` has kind:8 span:56 and no payload
+//! word 1   ticks, or 0 where the time does not matter
+//! payload  words, then bytes, padded to a word
+//! ```
+//!
+//! A span's id is the position of its `Begin` in the ring.
+
+use crate::ring::WORD_BYTES;
+
+pub(crate) const HEAD_BYTES: usize = 2 * WORD_BYTES;
+
+/// Each with its `small`, and then its payload.
+pub(crate) mod kind {
+    /// The site; its values.
+    pub(crate) const BEGIN: u8 = 0;
+    pub(crate) const END: u8 = 1;
+    /// An event or a counter: the site; its values.
+    pub(crate) const MOMENT: u8 = 2;
+    /// Nothing; the span, then a keyed value.
+    pub(crate) const FIELD: u8 = 3;
+    /// Whether it waits for a `START`; the span.
+    pub(crate) const DETACH: u8 = 4;
+    /// The thread's id; its name.
+    pub(crate) const THREAD: u8 = 5;
+
+    /// The kinds from here on speak of what other threads did, so the drain takes them in order of time.
+    pub(crate) const FIRST_SHARED: u8 = 16;
+    /// The step's site or 0; the task or 0, the step's number.
+    pub(crate) const CONTEXT: u8 = 16;
+    /// Nothing; the task, its parent or 0.
+    pub(crate) const START: u8 = 17;
+    /// Whether it was cancelled; the task, its busy ticks.
+    pub(crate) const FINISH: u8 = 18;
+    /// As `FIELD`, of a task.
+    pub(crate) const TASK_FIELD: u8 = 19;
+}
+
+#[inline(always)]
+pub(crate) fn head(kind: u8, length: usize, small: u32) -> u64 {
+    u64::from(kind) | (length as u64) << 8 | u64::from(small) << 32
+}
+
+#[inline(always)]
+pub(crate) fn end_head(span: u64) -> u64 {
+    u64::from(kind::END) | span << 8
+}
+
+/// Writes `words` at the start of `out`, and returns the rest.
+#[inline(always)]
+pub(crate) fn put_words<const N: usize>(out: &mut [u8], words: [u64; N]) -> &mut [u8] {
+    let (start, rest) = out.split_at_mut(N * WORD_BYTES);
+    for (bytes, word) in start.as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.to_ne_bytes();
+    }
+    rest
+}
+
+/// Reads `N` words from the start of `bytes`, and returns them with the rest.
+#[inline(always)]
+pub(crate) fn take_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
+    let (start, rest) = bytes.split_at_checked(N * WORD_BYTES)?;
+    let words = start.as_chunks().0;
+    Some((std::array::from_fn(|index| u64::from_ne_bytes(words[index])), rest))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    head: u64,
+    pub(crate) ticks: u64,
+    pub(crate) payload: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    /// The first entry of `bytes`, and the rest.
+    #[inline(always)]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let ([head, ticks], rest) = take_words(bytes)?;
+        let length = if head as u8 == kind::END { 0 } else { (head as u32 >> 8) as usize };
+        let (padded, rest) = rest.split_at_checked(length.next_multiple_of(WORD_BYTES))?;
+        Some((Self { head, ticks, payload: &padded[..length] }, rest))
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> u8 {
+        self.head as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn small(&self) -> u32 {
+        (self.head >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn ended_span(&self) -> u64 {
+        self.head >> 8
+    }
+}

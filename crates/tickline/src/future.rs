@@ -1,0 +1,148 @@
+//! Spans around futures.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::entry::kind;
+use crate::local::{Stake, local};
+use crate::span::finish_task;
+use crate::step::{Scope, Ticket};
+use crate::{COMPILED_IN, Span, clock};
+
+const NOT_POLLED: u64 = u64::MAX;
+
+/// Adds [`in_span`](Self::in_span) to every future.
+pub trait Profiled: Future + Sized {
+    /// Makes a [`Span`] or a [`Step`](crate::Step) run from this future's first poll until it completes or is dropped,
+    /// and records the time spent in its polls. With a [`StepHandle`](crate::StepHandle), the future joins that step.
+    ///
+    /// ```
+    /// use tickline::{Profiled, span};
+    ///
+    /// # async fn fetch() {}
+    /// # #[tokio::main] async fn main() {
+    /// tokio::spawn(async { fetch().in_span(span!("fetch")).await }).await.unwrap();
+    /// # }
+    /// ```
+    #[inline]
+    fn in_span(self, span: impl Into<FutureSpan>) -> InSpan<Self> {
+        InSpan { future: self, span: span.into() }
+    }
+}
+
+impl<F: Future> Profiled for F {}
+
+pin_project_lite::pin_project! {
+    /// A future with a span around it. [`Profiled::in_span`] makes one.
+    #[must_use = "futures do nothing unless they are awaited"]
+    #[derive(Debug)]
+    pub struct InSpan<F> {
+        // Dropped first, so that the spans inside a cancelled future end before its own.
+        #[pin]
+        future: F,
+        span: FutureSpan,
+    }
+}
+
+impl<F: Future> Future for InSpan<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let mut polling = this.span.is_active().then(|| Polling::begin(this.span));
+        let poll = this.future.poll(context);
+        if let Some(polling) = &mut polling {
+            polling.is_ready = poll.is_ready();
+        }
+        poll
+    }
+}
+
+/// What a future keeps of its span.
+#[derive(Debug)]
+pub struct FutureSpan {
+    /// 0 if it is not being recorded, or has ended.
+    id: u64,
+    /// Ticks spent in polls, or `NOT_POLLED`.
+    busy: u64,
+    /// The future's own step. Without one it works for the step of whatever polls it.
+    scope: Scope,
+    ticket: Ticket,
+}
+
+impl FutureSpan {
+    #[inline]
+    pub(crate) fn new(id: u64, scope: Scope, ticket: Ticket) -> Self {
+        Self { id, busy: NOT_POLLED, scope, ticket }
+    }
+
+    #[inline(always)]
+    fn is_active(&self) -> bool {
+        COMPILED_IN && (self.id != 0 || self.scope.is_some())
+    }
+}
+
+impl From<Span> for FutureSpan {
+    #[inline]
+    fn from(span: Span) -> Self {
+        Self::new(span.into_task(true), Scope::NONE, Ticket(0))
+    }
+}
+
+impl Drop for FutureSpan {
+    #[inline]
+    fn drop(&mut self) {
+        if COMPILED_IN && self.id != 0 {
+            finish_task(self.id, clock::ticks(), if self.busy == NOT_POLLED { 0 } else { self.busy }, true);
+        }
+    }
+}
+
+/// Lends the thread to a future, and takes it back when dropped, so a panic in the poll does too.
+struct Polling<'a> {
+    span: &'a mut FutureSpan,
+    outer_task: u64,
+    outer_scope: Scope,
+    since: u64,
+    is_ready: bool,
+}
+
+impl<'a> Polling<'a> {
+    #[inline]
+    fn begin(span: &'a mut FutureSpan) -> Self {
+        let local = local();
+        let (outer_task, outer_scope) = (local.task(), local.scope());
+        let mut since = 0;
+        if span.id != 0 {
+            since = clock::ticks();
+            if span.busy == NOT_POLLED {
+                span.busy = 0;
+                local.words(Stake::Closing, kind::START, 0, since, [span.id, outer_task]);
+            }
+        }
+        let task = if span.id == 0 { outer_task } else { span.id };
+        local.work_for(task, if span.scope.is_some() { span.scope } else { outer_scope });
+        Self { span, outer_task, outer_scope, since, is_ready: false }
+    }
+}
+
+impl Drop for Polling<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let (local, span) = (local(), &mut *self.span);
+        // A step guard that is held across `.await` leaves the thread with its future.
+        if local.scope() != self.outer_scope {
+            span.scope = local.scope();
+        }
+        local.work_for(self.outer_task, self.outer_scope);
+        if span.id != 0 {
+            let now = clock::ticks();
+            span.busy += now.saturating_sub(self.since);
+            if self.is_ready {
+                finish_task(std::mem::take(&mut span.id), now, span.busy, false);
+                span.ticket = Ticket(0);
+            }
+        }
+    }
+}

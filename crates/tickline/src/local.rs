@@ -1,0 +1,246 @@
+//! What each thread knows: its ring, and the step and task that it is working for.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+
+use tickline_format::fields::{self, Value};
+
+use crate::entry::{self, HEAD_BYTES, kind, put_words};
+use crate::process::Process;
+use crate::ring::{Need, WORD_BYTES, Writer};
+use crate::step::Scope;
+use crate::{clock, os};
+
+/// In `Local::attention`: sampling has left out the inside of the current step.
+pub(crate) const THINNED: u8 = 1;
+/// In `Local::attention`: the ring has not been told of the current step or task.
+pub(crate) const CONTEXT_CHANGED: u8 = 2;
+
+/// What is missing if a record finds no room.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stake {
+    /// A whole span, event or counter sample.
+    Event,
+    /// Something about a span.
+    Detail,
+    /// The end of a span, or what the drain needs to find its end.
+    Closing,
+}
+
+pub(crate) struct Local {
+    writer: Writer,
+    /// Zero when a span can begin with no more thought.
+    pub(crate) attention: Cell<u8>,
+    /// Tickline's own code is running, so a span in an allocator must not call back into it.
+    muted: Cell<bool>,
+    scope: Cell<Scope>,
+    /// The span of the future that is being polled, or 0.
+    task: Cell<u64>,
+    /// The task, and the step's site and number, as the ring last heard them.
+    told: Cell<(u64, u32, u64)>,
+}
+
+thread_local! {
+    // Constant and without a destructor, so it works while a thread or the process ends.
+    static LOCAL: Local = const {
+        Local {
+            writer: Writer::new(),
+            attention: Cell::new(0),
+            muted: Cell::new(false),
+            scope: Cell::new(Scope::NONE),
+            task: Cell::new(0),
+            told: Cell::new((0, 0, 0)),
+        }
+    };
+}
+
+#[inline(always)]
+pub(crate) fn local() -> &'static Local {
+    // SAFETY: the value has no destructor, so it lasts as long as its thread. It is not `Sync`, so the reference cannot
+    // reach another one.
+    unsafe { &*LOCAL.with(std::ptr::from_ref) }
+}
+
+/// Runs `work` with this thread's spans off. Returns `None` if they already are.
+pub(crate) fn muted<T>(work: impl FnOnce() -> T) -> Option<T> {
+    if local().muted.replace(true) {
+        return None;
+    }
+    let result = work();
+    local().muted.set(false);
+    Some(result)
+}
+
+pub(crate) fn mute_for_good() {
+    local().muted.set(true);
+}
+
+pub(crate) extern "C" fn on_thread_exit(_: *mut c_void) {
+    local().writer.close();
+    local().forget_ring();
+}
+
+impl Local {
+    /// For the child of a `fork`, whose ring belongs to its parent.
+    pub(crate) fn forget_ring(&self) {
+        self.writer.abandon();
+        self.told.set((0, 0, 0));
+        self.work_for(self.task(), self.scope());
+    }
+
+    #[inline(always)]
+    pub(crate) fn scope(&self) -> Scope {
+        self.scope.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn task(&self) -> u64 {
+        self.task.get()
+    }
+
+    /// Writes nothing: the ring hears of it only if a span begins, so that polls are free of records.
+    #[inline]
+    pub(crate) fn work_for(&self, task: u64, scope: Scope) {
+        self.task.set(task);
+        self.scope.set(scope);
+        let changed = self.told.get() != (task, scope.site, scope.number);
+        self.attention.set(u8::from(scope.thinned) * THINNED + u8::from(changed) * CONTEXT_CHANGED);
+    }
+
+    /// Returns `false` if there was no room, and then the event that asked is counted as lost.
+    pub(crate) fn tell_context(&self) -> bool {
+        let (task, scope) = (self.task(), self.scope());
+        let told = self.words(Stake::Event, kind::CONTEXT, scope.site, clock::ticks(), [task, scope.number]);
+        if told {
+            self.told.set((task, scope.site, scope.number));
+            self.work_for(task, scope);
+        }
+        told
+    }
+
+    /// Writes a `BEGIN` or a `MOMENT`, and ends the span `ending` at the same time unless that is 0. Returns the new
+    /// span's id, or 0 if there was no room.
+    #[inline(always)]
+    pub(crate) fn begin<const N: usize>(&self, kind: u8, site: u32, ending: u64, values: &[Value<'_>; N]) -> u64 {
+        let text_limit = const { fields::text_limit(N) };
+        let end_bytes = if ending == 0 { 0 } else { HEAD_BYTES };
+        let mut room = end_bytes + HEAD_BYTES;
+        for value in values {
+            room += value.room(text_limit);
+        }
+        let position = self.write(Stake::Event, room, |out| {
+            let (heads, payload) = out.split_at_mut(end_bytes + HEAD_BYTES);
+            let mut length = 0;
+            for value in values {
+                length += value.write(&mut payload[length..], text_limit);
+            }
+            let ticks = clock::ticks();
+            let rest = if ending == 0 { heads } else { put_words(heads, [entry::end_head(ending), ticks]) };
+            put_words(rest, [entry::head(kind, length, site), ticks]);
+            end_bytes + HEAD_BYTES + length
+        });
+        match position {
+            Some(position) => position + (end_bytes / WORD_BYTES) as u64,
+            None if ending == 0 => 0,
+            None => {
+                crate::span::end(ending);
+                0
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn end(&self, span: u64) {
+        let ticks = clock::ticks();
+        self.write(Stake::Closing, HEAD_BYTES, |out| {
+            put_words(out, [entry::end_head(span), ticks]);
+            HEAD_BYTES
+        });
+    }
+
+    /// Writes a record whose payload is words, and returns whether there was room.
+    #[inline(always)]
+    pub(crate) fn words<const N: usize>(&self, stake: Stake, kind: u8, small: u32, ticks: u64, words: [u64; N]) -> bool {
+        self.record(stake, kind, small, ticks, N * WORD_BYTES, |payload| {
+            put_words(payload, words);
+            N * WORD_BYTES
+        })
+    }
+
+    /// Writes a `FIELD` or a `TASK_FIELD`.
+    pub(crate) fn field(&self, kind: u8, ticks: u64, span: u64, key: &str, value: Value<'_>) {
+        let limit = fields::MAX_TEXT_BYTES;
+        let room = WORD_BYTES + Value::Text(key).room(limit) + value.room(limit);
+        self.record(Stake::Detail, kind, 0, ticks, room, |payload| {
+            let rest = put_words(payload, [span]);
+            let key_length = fields::write_key(rest, key);
+            WORD_BYTES + key_length + value.write(&mut rest[key_length..], limit)
+        });
+    }
+
+    /// Writes a record with a payload of up to `room` bytes, whose length `fill` returns.
+    #[inline(always)]
+    pub(crate) fn record(
+        &self,
+        stake: Stake,
+        kind: u8,
+        small: u32,
+        ticks: u64,
+        room: usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> bool {
+        let written = self.write(stake, HEAD_BYTES + room, |out| {
+            let (head, payload) = out.split_at_mut(HEAD_BYTES);
+            let length = fill(payload).min(room);
+            put_words(head, [entry::head(kind, length, small), ticks]);
+            HEAD_BYTES + length
+        });
+        written.is_some()
+    }
+
+    #[inline(always)]
+    fn write(&self, stake: Stake, room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> Option<u64> {
+        let need = if stake == Stake::Closing { Need::Close } else { Need::Open };
+        if !self.writer.has_room(need, room) && !self.make_room(stake, need, room) {
+            return None;
+        }
+        // SAFETY: there is room. Each `fill` only encodes finished values, so it runs no code of the user's and cannot
+        // reach the writer, and each keeps to its room.
+        Some(unsafe { self.writer.write(room, fill) })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn make_room(&self, stake: Stake, need: Need, room: usize) -> bool {
+        if self.muted.get() {
+            return false;
+        }
+        let Some((process, recorder)) = Process::existing().and_then(|process| Some((process, process.recorder()?)))
+        else {
+            return false;
+        };
+        if let Some(growth) = self.writer.grow(&recorder.pool, need) {
+            if growth.is_new {
+                recorder.thread_exit.ask();
+                self.introduce_thread();
+            }
+            if growth.wake_reader {
+                process.wake_drain();
+            }
+        }
+        let has_room = self.writer.has_room(need, room);
+        if !has_room {
+            recorder.losses.count(stake == Stake::Event);
+        }
+        has_room
+    }
+
+    fn introduce_thread(&self) {
+        let mut buffer = [0; os::THREAD_NAME_BYTES];
+        let name = os::thread_name(&mut buffer);
+        self.record(Stake::Closing, kind::THREAD, os::thread_id(), 0, name.len(), |payload| {
+            payload.copy_from_slice(name);
+            name.len()
+        });
+    }
+}

@@ -1,0 +1,52 @@
+//! Which sites are on. The most specific gate wins: span, then domain, then `enable`.
+
+use super::Settings;
+use crate::Level;
+
+#[derive(Clone)]
+pub(super) struct Gate {
+    pub(super) name: String,
+    pub(super) on: bool,
+}
+
+impl Settings {
+    pub(crate) fn has_span_gates(&self) -> bool {
+        self.recording && !self.span_gates.is_empty()
+    }
+
+    pub(crate) fn admits(&self, name: Option<&str>, domain: &str, level: Level) -> bool {
+        let by_span = || name.and_then(|name| verdict(&self.span_gates, name));
+        self.recording && by_span().unwrap_or_else(|| level <= self.highest_level() && self.admits_domain(domain))
+    }
+
+    fn highest_level(&self) -> Level {
+        match (self.verbose, self.op_detail) {
+            (true, _) => Level::Verbose,
+            (_, true) => self.level.max(Level::Detail),
+            _ => self.level,
+        }
+    }
+
+    fn admits_domain(&self, domain: &str) -> bool {
+        // `a::b::c`, then `a::b`, then `a`.
+        let mut prefixes = std::iter::successors(Some(domain), |path| Some(path.rsplit_once("::")?.0));
+        prefixes.clone().find_map(|prefix| verdict(&self.domain_gates, prefix)).unwrap_or_else(|| {
+            let is_listed = |prefix| self.listed_domains.iter().any(|listed| is_same_name(listed, prefix));
+            self.everything && (domain.is_empty() || self.listed_domains.is_empty() || prefixes.any(is_listed))
+        })
+    }
+}
+
+fn verdict(gates: &[Gate], name: &str) -> Option<bool> {
+    gates.iter().rev().find(|gate| is_same_name(&gate.name, name)).map(|gate| gate.on)
+}
+
+/// Case does not count, and `_` stands for any character that the name of a variable cannot hold.
+fn is_same_name(gate: &str, name: &str) -> bool {
+    let is_same = |(written, real): (char, char)| {
+        written.to_lowercase().eq(real.to_lowercase())
+            || (written == '_' && !real.is_ascii_alphanumeric())
+            || (!written.is_alphanumeric() && !real.is_alphanumeric())
+    };
+    gate.chars().count() == name.chars().count() && gate.chars().zip(name.chars()).all(is_same)
+}

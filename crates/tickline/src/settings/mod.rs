@@ -1,0 +1,220 @@
+//! Settings: who has assigned what, and what comes of it.
+
+pub(crate) mod file;
+mod gates;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gates::Gate;
+pub use table::settings_table;
+use table::{SETTINGS, Setting};
+
+use crate::Level;
+
+const PATH_VARIABLE: &str = "SERVICE_PROF_CONFIG_PATH";
+const DEFAULT_DIR: &str = "tickline-out";
+const DEFAULT_DIR_UNDER_FILE: &str = "~/.ms_server_profiler";
+
+/// The values in force.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    /// A capture is running.
+    pub(crate) recording: bool,
+    /// What no narrower gate names is on.
+    everything: bool,
+    standby: bool,
+    pub(crate) dir: PathBuf,
+    /// If it has any, other domains are off.
+    listed_domains: Vec<String>,
+    domain_gates: Vec<Gate>,
+    span_gates: Vec<Gate>,
+    level: Level,
+    op_detail: bool,
+    pub(crate) verbose: bool,
+    pub(crate) every_steps: u64,
+    pub(crate) timelimit: Option<Duration>,
+    pub(crate) steps: Option<u64>,
+    pub(crate) max_memory: u64,
+    pub(crate) max_disk: u64,
+    pub(crate) json: bool,
+    pub(crate) label: String,
+    pub(crate) cpu_counter: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Source {
+    Environment,
+    File,
+    Api,
+    /// A limit ended the capture. This holds until the file changes.
+    Limit,
+}
+
+#[derive(Clone)]
+struct Assignment {
+    setting: &'static Setting,
+    text: String,
+    source: Source,
+}
+
+/// The settings with their history, as far as it still matters.
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub(crate) settings: Settings,
+    /// Rises with each change.
+    pub(crate) version: u64,
+    pub(crate) path: Option<PathBuf>,
+    /// What the file held, or why it could not be read, when it was last looked at.
+    pub(crate) file_seen: file::Contents,
+    /// Its keys and values when it last parsed.
+    file_values: BTreeMap<String, String>,
+    /// Oldest first, so the latest wins.
+    assignments: Vec<Assignment>,
+    /// Relative paths keep their meaning if the program changes its directory.
+    start_dir: PathBuf,
+    program: String,
+    rank: Option<String>,
+}
+
+/// Where a process with this environment puts its captures.
+pub fn output_directory() -> PathBuf {
+    Config::from_environment(&mut Vec::new()).settings.dir
+}
+
+impl Config {
+    pub(crate) fn from_environment(complaints: &mut Vec<String>) -> Self {
+        let variables: BTreeMap<String, String> = std::env::vars_os()
+            .map(|(name, text)| (name.to_string_lossy().into_owned(), text.to_string_lossy().trim().to_owned()))
+            .filter(|(_, text)| !text.is_empty())
+            .collect();
+        let start_dir = std::env::current_dir().unwrap_or_default();
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let mut config = Self {
+            settings: Settings::default(),
+            version: 0,
+            path: None,
+            file_seen: file::Contents::Missing,
+            file_values: BTreeMap::new(),
+            assignments: Vec::new(),
+            program: program.file_name().unwrap_or("program".as_ref()).to_string_lossy().into_owned(),
+            rank: variables.get("RANK").cloned(),
+            start_dir,
+        };
+        if let Some(path) = variables.get(PATH_VARIABLE) {
+            let path = config.start_dir.join(table::expand(path).unwrap_or_else(|_| path.into()));
+            // The drain creates a missing file. Starting from its text keeps that from counting as a change.
+            let contents = match file::Contents::read(&path) {
+                file::Contents::Missing => file::Contents::Bytes(file::template().into_bytes()),
+                contents => contents,
+            };
+            config.path = Some(path);
+            config.follow_file(contents, complaints);
+        }
+        // The order of the names puts `TICKLINE` before the narrower gates.
+        for (name, text) in &variables {
+            config.follow_variable(name, text, complaints);
+        }
+        config.settle();
+        config
+    }
+
+    pub(crate) fn needs_drain(&self) -> bool {
+        self.settings.recording || self.settings.standby || self.path.is_some()
+    }
+
+    pub(crate) fn set(&mut self, key: &str, text: &str, source: Source, complaints: &mut Vec<String>) {
+        if let Some(setting) = table::by_key(key) {
+            self.assign(setting, text, source, key, complaints);
+            self.settle();
+        }
+    }
+
+    /// Takes over the keys that have changed since the file last parsed.
+    pub(crate) fn follow_file(&mut self, contents: file::Contents, complaints: &mut Vec<String>) {
+        let path = self.path.clone().unwrap_or_default();
+        let path = path.display();
+        self.file_seen = contents;
+        let values = match self.file_seen.values() {
+            None => return,
+            Some(Ok(values)) => values,
+            Some(Err(cause)) => return complaints.push(format!("{path}: {cause}; keeping the last good settings")),
+        };
+        let earlier = std::mem::replace(&mut self.file_values, values.clone());
+        self.assignments.retain(|assignment| match assignment.source {
+            Source::Limit => false,
+            Source::File => values.get(assignment.setting.key).is_some_and(|text| !text.is_empty()),
+            _ => true,
+        });
+
+        let mut unsupported = Vec::new();
+        for (key, text) in values.iter().filter(|&(key, text)| earlier.get(key) != Some(text)) {
+            match table::by_key(key) {
+                // An empty list of gates is a value: it clears those of the environment.
+                Some(setting) if text.is_empty() && !setting.is_family() => {}
+                Some(setting) => self.assign(setting, text, Source::File, &format!("{path}: {key}"), complaints),
+                None if table::is_unsupported(key) => unsupported.push(key.as_str()),
+                None => {
+                    let nearest = nearest(key, SETTINGS.iter().map(|setting| setting.key));
+                    complaints.push(format!("{path}: ignoring the unknown key {key:?}; the nearest is {nearest:?}"));
+                }
+            }
+        }
+        unsupported.retain(|key| !table::asks_for_nothing(&values[*key]) || key.starts_with("acl"));
+        if !unsupported.is_empty() {
+            complaints.push(format!("{path}: ignoring {}, which Tickline cannot honour", unsupported.join(", ")));
+        }
+        self.settle();
+    }
+
+    fn follow_variable(&mut self, name: &str, text: &str, complaints: &mut Vec<String>) {
+        match table::by_variable(name) {
+            Some((setting, None)) => self.assign(setting, text, Source::Environment, name, complaints),
+            Some((setting, Some(member))) => match table::switch(text) {
+                Ok(on) => self.assign(setting, &format!("{member}={on}"), Source::Environment, name, complaints),
+                Err(accepted) => complaints.push(format!("{name}: ignoring {text:?}; expected {accepted}")),
+            },
+            None if name.starts_with("TICKLINE_") => {
+                let nearest = nearest(name, SETTINGS.iter().map(|setting| setting.variable));
+                complaints.push(format!("ignoring the unknown variable {name}; the nearest is {nearest}"));
+            }
+            None => {}
+        }
+    }
+
+    fn assign(&mut self, setting: &'static Setting, text: &str, source: Source, place: &str, complaints: &mut Vec<String>) {
+        if let Err(accepted) = (setting.apply)(&mut Settings::default(), text, source) {
+            return complaints.push(format!("{place}: ignoring {text:?}; expected {accepted}"));
+        }
+        if source != Source::Environment {
+            self.assignments.retain(|earlier| (earlier.setting.key, earlier.source) != (setting.key, source));
+        }
+        self.assignments.push(Assignment { setting, text: text.to_owned(), source });
+    }
+
+    /// Works the settings out from the defaults and the assignments.
+    fn settle(&mut self) {
+        let mut settings = Settings { label: self.program.clone(), ..Settings::default() };
+        let under_file = self.path.as_ref().and_then(|_| table::expand(DEFAULT_DIR_UNDER_FILE).ok());
+        settings.dir = under_file.unwrap_or(DEFAULT_DIR.into());
+        let defaults = SETTINGS.iter().filter_map(|setting| Some((setting, setting.default?, Source::File)));
+        let assigned = self.assignments.iter().map(|it| (it.setting, it.text.as_str(), it.source));
+        for (setting, text, source) in defaults.chain(assigned) {
+            // `assign` has checked the text.
+            let _ = (setting.apply)(&mut settings, text, source);
+        }
+        settings.dir = self.start_dir.join(&settings.dir).components().collect();
+        if let Some(rank) = &self.rank {
+            settings.label = format!("{} rank {rank}", settings.label);
+        }
+        settings.label.truncate(settings.label.floor_char_boundary(256));
+        self.settings = settings;
+    }
+}
+
+fn nearest<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
+    let likeness = |known: &&str| strsim::sorensen_dice(unknown, known) + strsim::jaro(unknown, known);
+    known.filter(|known| !known.is_empty()).max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+}
