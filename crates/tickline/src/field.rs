@@ -83,11 +83,13 @@ impl Amount for Duration {}
 #[diagnostic::do_not_recommend]
 impl<T: Amount> Amount for &T {}
 
+/// A function, so that a wrong type is reported at the user's expression.
 #[inline(always)]
 pub fn field<T: Field + ?Sized>(field: &T) -> Value<'_> {
     field.value()
 }
 
+/// As `field`, for counters.
 #[inline(always)]
 pub fn amount<T: Amount + ?Sized>(amount: &T) -> Value<'_> {
     amount.value()

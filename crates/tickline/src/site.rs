@@ -37,6 +37,7 @@ pub struct Site {
 }
 
 impl Site {
+    /// `name` is `None` if it comes at run time, as the first value.
     pub const fn new(
         kind: SiteKind,
         name: Option<&'static str>,

@@ -151,6 +151,7 @@ pub struct StepNumber {
 }
 
 impl StepNumber {
+    /// Asks the settings.
     #[inline]
     pub fn new(number: u64) -> Self {
         // Relaxed: the gate's Acquire has ordered it.
@@ -158,10 +159,14 @@ impl StepNumber {
         Self { number, sampled: every == 1 || number.is_multiple_of(every) }
     }
 
+    /// As the program gave it.
+    #[inline]
     pub fn number(self) -> u64 {
         self.number
     }
 
+    /// Whether the step's inside is kept.
+    #[inline]
     pub fn sampled(self) -> bool {
         self.sampled
     }

@@ -1,0 +1,165 @@
+//! Tickline's cases. The settings come from the environment, and the parent counts what reached the disk.
+
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::time::Instant;
+
+use tickline::__private::{Site, SiteKind};
+use tickline::{Level, Profiled, counter, event, profile_span, span, step, then};
+use tickline_benches::*;
+
+const COUNT: u64 = 100_000;
+
+#[inline(always)]
+fn bare(_: u64) {
+    let _span = span!("bare");
+}
+
+#[profile_span]
+async fn ready(value: u64) -> u64 {
+    value
+}
+
+fn nest(depth: u64) {
+    let _span = span!("nested");
+    if depth > 1 {
+        nest(black_box(depth - 1));
+    }
+}
+
+fn main() {
+    let measured = match case().as_str() {
+        "on" => beside_floor(COUNT, bare),
+        "then" => {
+            let phases = |_| {
+                let mut phase = span!("first");
+                for _ in 1..100 {
+                    phase = then!(phase, "next");
+                }
+            };
+            beside_floor(COUNT / 100, phases).per_span(100)
+        }
+        "fields" => beside_floor(COUNT / 2, |index| {
+            let _span = span!("fields", index, share = index as f64 * 0.5, kind = black_box("decode"));
+        }),
+        "off" => beside_empty_loop(bare),
+        "on_then_off" => {
+            tickline::start();
+            bare(0);
+            tickline::stop();
+            beside_empty_loop(bare)
+        }
+        "thinned" => {
+            let _step = step!("decode", 1);
+            beside_floor(COUNT, bare)
+        }
+        "step" => beside_floor(COUNT / 2, |number| drop(step!("decode", number))),
+        "event" => beside_floor(COUNT, |_| event!("event")),
+        "counter" => beside_floor(COUNT, |value| counter!("counter", value)),
+        "async" => beside_floor(COUNT / 5, |index| poll_once(ready(index))),
+        "in_span" => beside_floor(COUNT / 5, |index| poll_once(async move { index }.in_span(span!("ready")))),
+        "named" => beside_floor(COUNT / 2, |_| drop(span!(black_box("layer 17")))),
+        "deep" => beside_floor(COUNT / 200, |_| nest(200)).per_span(200),
+        "long_text" => {
+            let text = "x".repeat(1000);
+            beside_floor(2000, |_| drop(span!("long", text = black_box(&text))))
+        }
+        "many_sites" => many_sites(),
+        "cold" => cold_cache(),
+        "two_threads" => two_threads(),
+        "tail" => tail(),
+        "flat_out" => whole_process(FLAT_OUT, || {
+            pass(FLAT_OUT, bare);
+            tickline::flush();
+        }),
+        "mixed" => mixed(),
+        other => panic!("no case {other}"),
+    };
+    measured.print();
+}
+
+/// Sites made at run time stand in for 10,000 uses of the macro, which would take minutes to compile.
+fn many_sites() -> Measured {
+    let site = |line| &*Box::leak(Box::new(Site::new(SiteKind::Span, Some("site"), "", Level::Normal, (file!(), line), &[])));
+    let sites: Vec<&'static Site> = (0..10_000).map(site).collect();
+    beside_floor(COUNT, |index| drop(sites[index as usize * 7919 % 10_000].admit(SiteKind::Span).map(|pass| pass.span([]))))
+}
+
+/// Times single spans, and single floors, after 8 MiB of other data has passed through the cache.
+fn cold_cache() -> Measured {
+    let mut other = vec![0_u8; 8 << 20];
+    let mut once = |operation: &dyn Fn()| {
+        other.iter_mut().step_by(64).for_each(|byte| *byte = byte.wrapping_add(1));
+        black_box(&mut other);
+        black_box(Instant::now());
+        let start = Instant::now();
+        operation();
+        start.elapsed().as_nanos() as f64
+    };
+    let slot = std::cell::Cell::new([0; 2]);
+    let pairs: Vec<_> = (0..501).map(|_| (once(&|| black_box(&slot).set([ticks(), ticks()])), once(&|| bare(0)))).collect();
+    let (reference_ns, ns) = (median(pairs.iter().map(|it| it.0).collect()), median(pairs.iter().map(|it| it.1).collect()));
+    Measured { ns, reference_ns, ratio: ns / reference_ns, emitted: 501, ..Measured::default() }
+}
+
+/// Bursts that fit the rings, each followed by a flush.
+fn two_threads() -> Measured {
+    let burst = |threads: usize| {
+        let barrier = Barrier::new(threads);
+        let work = || (barrier.wait(), pass(COUNT, bare)).1;
+        let total: f64 = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().map(|worker| worker.join().expect("no panic")).sum()
+        });
+        tickline::flush();
+        total / threads as f64
+    };
+    compare(3 * COUNT, || burst(1), || burst(2))
+}
+
+/// Times each span alone, from the second of the process on, with the floor's own tail beside it.
+fn tail() -> Measured {
+    const SPANS: usize = 5_000_000;
+    let (start, start_ticks) = (Instant::now(), ticks());
+    let times = |count: usize, operation: &dyn Fn()| {
+        let mut times = vec![1; count];
+        for time in &mut times {
+            let before = ticks();
+            operation();
+            *time = ticks() - before;
+        }
+        times.sort_unstable();
+        [times[count - 1 - count / 10_000], times[count - 1]]
+    };
+    let slot = std::cell::Cell::new([0; 2]);
+    let (first, spans) = (times(1, &|| bare(0))[1], times(SPANS, &|| bare(0)));
+    let floors = times(SPANS, &|| black_box(&slot).set([ticks(), ticks()]));
+    let us = |count: u64| count as f64 * start.elapsed().as_secs_f64() * 1e6 / (ticks() - start_ticks) as f64;
+    let note = format!(
+        "P99.99 {:.2} µs, worst {:.0} µs (floor: {:.2}, {:.0}); first use {:.0} µs",
+        us(spans[0]),
+        us(spans[1]),
+        us(floors[0]),
+        us(floors[1]),
+        us(first)
+    );
+    Measured { emitted: SPANS as u64 + 1, note, ..Measured::default() }
+}
+
+/// Input for the readers that looks like a server's: steps, nesting, fields and futures.
+fn mixed() -> Measured {
+    const STEPS: u64 = 500_000;
+    for number in 0..STEPS {
+        let _step = step!("decode", number, batch_size = number % 64);
+        nest(4);
+        let phase = span!("sample", top_k = 40, temperature = 0.7, kind = "nucleus");
+        phase.record("tokens", number % 7);
+        let _phase = then!(phase, "detokenize");
+        (0..2).for_each(bare);
+        poll_once(ready(number));
+        if number % 1000 == 0 {
+            tickline::flush();
+        }
+    }
+    Measured { emitted: STEPS * 10, ..Measured::default() }
+}

@@ -1,0 +1,98 @@
+//! Builds and runs the programs that are measured.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use tempfile::TempDir;
+use tickline_benches::Measured;
+use tickline_timeline::{Capture, Sample, Sink, Slice, Timeline};
+
+use crate::tracy;
+
+const HERE: &str = env!("CARGO_MANIFEST_DIR");
+
+pub fn build() {
+    for (folder, what) in [(".", &["--bins"][..]), ("..", &["--bin", "tickline"])] {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(Path::new(HERE).join(folder)).args(["build", "--quiet", "--release", "--target-dir"]);
+        assert!(cargo.arg(target(folder)).args(what).status().expect("cargo runs").success());
+    }
+}
+
+fn target(folder: &str) -> PathBuf {
+    Path::new(HERE).join(folder).join("target")
+}
+
+fn program(folder: &str, name: &str) -> Command {
+    let mut command = Command::new(target(folder).join("release").join(name));
+    command.env_clear().stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+}
+
+fn measured(child: std::process::Child) -> Measured {
+    let output = child.wait_with_output().expect("the case runs");
+    assert!(output.status.success(), "the case failed: {}", output.status);
+    serde_json::from_slice(&output.stdout).expect("the case prints its result")
+}
+
+/// Runs a case of Tickline's, and counts what reached the disk. Returns the folder of the recording too.
+pub fn tickline(case: &str, settings: &[(&str, &str)]) -> (Measured, TempDir) {
+    #[derive(Default)]
+    struct Count(u64);
+    impl Sink for Count {
+        fn slice(&mut self, slice: &Slice<'_>) {
+            self.0 += u64::from(!slice.is_derived);
+        }
+
+        fn sample(&mut self, _: &Sample<'_>) {
+            self.0 += 1;
+        }
+    }
+
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let mut command = program(".", "tickline_cases");
+    command.arg(case).envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0")]).envs(settings.iter().copied());
+    let measured = measured(command.env("TICKLINE_DIR", folder.path()).spawn().expect("the case starts"));
+    let mut count = Count::default();
+    timeline(folder.path()).walk(&mut count, drop).expect("the recording reads");
+    (Measured { recorded: Some(count.0), ..measured }, folder)
+}
+
+pub fn timeline(folder: &Path) -> Timeline {
+    let capture = |entry: std::fs::DirEntry| Capture::open(&entry.path()).ok();
+    Timeline::new(folder.read_dir().expect("the folder reads").flatten().filter_map(capture).collect())
+}
+
+pub fn peer(peer: &str, case: &str) -> Measured {
+    if peer != "tracy-client" {
+        return measured(program(".", "peer_cases").arg(format!("{peer} {case}")).spawn().expect("the case starts"));
+    }
+    let port = tracy::free_port().expect("a free port");
+    let child = program(".", "tracy_cases").arg(case).env("TRACY_PORT", port.to_string()).spawn().expect("the case starts");
+    let stream = tracy::receive(port).expect("Tracy sends its stream");
+    let measured = measured(child);
+    let place: Vec<u64> = measured.note.split(' ').map(|number| number.parse().expect("a number")).collect();
+    Measured { recorded: Some(tracy::count_zones(&stream, place[0]..place[0] + place[1])), note: String::new(), ..measured }
+}
+
+/// What a run of the `tickline` command took.
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub wall_seconds: f64,
+    pub peak_mib: f64,
+}
+
+pub fn cli(arguments: &[&str], folder: &Path) -> Cost {
+    // The child's own figure would start from this process's peak, so `time` starts it from a small one.
+    let report = tempfile::NamedTempFile::new().expect("a temporary file");
+    let mut command = Command::new("time");
+    command.args(["--format", "%U %S %M", "--output"]).arg(report.path()).arg(target("..").join("release/tickline"));
+    let start = Instant::now();
+    let status = command.args(arguments).arg(folder).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    assert!(status.expect("GNU time is installed").success());
+    let wall_seconds = start.elapsed().as_secs_f64();
+    let figures = std::fs::read_to_string(report.path()).expect("time reports");
+    let figures: Vec<f64> = figures.split_whitespace().map(|figure| figure.parse().expect("a number")).collect();
+    Cost { cpu_seconds: figures[0] + figures[1], wall_seconds, peak_mib: figures[2] / 1024.0 }
+}
