@@ -99,14 +99,14 @@ pub fn compare(count: u64, mut reference: impl FnMut() -> f64, mut case: impl Fn
     }
 }
 
-pub fn beside_floor(count: u64, operation: impl Fn(u64)) -> Measured {
-    compare(count, || floor_pass(100_000), || pass(count, &operation))
+pub fn beside_floor(count: u64, operation: impl Fn(u64) + Copy) -> Measured {
+    compare(count, || floor_pass(100_000), || pass(count, operation))
 }
 
 /// `ns` is what `operation` adds to an empty loop.
-pub fn beside_empty_loop(operation: impl Fn(u64)) -> Measured {
+pub fn beside_empty_loop(operation: impl Fn(u64) + Copy) -> Measured {
     let count = 1_000_000;
-    let measured = compare(count, || pass(count, |_| {}), || pass(count, &operation));
+    let measured = compare(count, || pass(count, |_| {}), || pass(count, operation));
     Measured { ns: (measured.ratio - 1.0) * measured.reference_ns, ..measured }
 }
 

@@ -103,6 +103,27 @@ impl Encoder {
         }
     }
 
+    /// Adds a begin with no fields and the end of the same span. It is two calls of `push`, made faster.
+    #[inline(always)]
+    pub fn push_bare_span(&mut self, site: u32, begin: u64, end: u64) {
+        let (gap, length) = (begin.wrapping_sub(self.ticks), end.wrapping_sub(begin));
+        let op = OP_FIRST_BEGIN + 2 * u64::from(site);
+        if (gap | length | op >> 1) >= 1 << 13 {
+            self.push(begin, &Record::Begin { site, fields: &[] });
+            return self.push(end, &Record::End { depth: 0 });
+        }
+        // Three varints of one or two bytes, with no branch to mispredict.
+        let (mut bytes, mut bits) = (0, 0);
+        for value in [gap << 1 | 1, op, length << 1] {
+            let is_long = u64::from(value >= 0x80);
+            bytes |= (value + (value & !0x7f) + (is_long << 7)) << bits;
+            bits += 8 + 8 * is_long;
+        }
+        self.buffer[self.length..][..8].copy_from_slice(&bytes.to_le_bytes());
+        self.length += bits as usize / 8;
+        self.ticks = end;
+    }
+
     #[cold]
     fn rewind(&mut self, ticks: u64) {
         self.varint((self.ticks - ticks) << 1 | 1);
@@ -122,6 +143,7 @@ impl Encoder {
         self.length = at + 1;
     }
 
+    #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         self.varint(bytes.len() as u64);
         self.buffer[self.length..][..bytes.len()].copy_from_slice(bytes);

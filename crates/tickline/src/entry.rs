@@ -83,6 +83,16 @@ impl<'a> Entry<'a> {
         Some((Self { head, ticks, payload: &padded[..length] }, rest))
     }
 
+    /// If `bytes`, which is at `position`, starts with a span and its end: the begin, the end's ticks and the rest.
+    #[inline(always)]
+    pub(crate) fn parse_leaf(bytes: &'a [u8], position: u64) -> Option<(Self, u64, &'a [u8])> {
+        let ([head, ticks], rest) = take_words(bytes)?;
+        // The branch lets the CPU run ahead, which working out where a payload ends would not.
+        let (begin, rest) = if head as u32 == u32::from(kind::BEGIN) { (Self { head, ticks, payload: &[] }, rest) } else { Self::parse(bytes)? };
+        let ([head, end], rest) = take_words(rest)?;
+        (head == end_head(position)).then_some((begin, end, rest))
+    }
+
     #[inline(always)]
     pub(crate) fn kind(&self) -> u8 {
         self.head as u8

@@ -50,11 +50,12 @@ impl<F: Future> Future for InSpan<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let mut polling = this.span.is_active().then(|| Polling::begin(this.span));
-        let poll = this.future.poll(context);
-        if let Some(polling) = &mut polling {
-            polling.is_ready = poll.is_ready();
+        if !this.span.is_active() {
+            return this.future.poll(context);
         }
+        let mut polling = Polling::begin(this.span);
+        let poll = this.future.poll(context);
+        polling.is_ready = poll.is_ready();
         poll
     }
 }
@@ -109,7 +110,7 @@ struct Polling<'a> {
 }
 
 impl<'a> Polling<'a> {
-    #[inline]
+    #[inline(always)]
     fn begin(span: &'a mut FutureSpan) -> Self {
         let local = local();
         let (outer_task, outer_scope) = (local.task(), local.scope());
@@ -128,7 +129,7 @@ impl<'a> Polling<'a> {
 }
 
 impl Drop for Polling<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let (local, span) = (local(), &mut *self.span);
         // A step guard that is held across `.await` leaves the thread with its future.

@@ -71,6 +71,22 @@ pub(crate) fn muted<T>(work: impl FnOnce() -> T) -> Option<T> {
     Some(result)
 }
 
+/// Out of line, as are the two below: a call costs less than the code would at each of thousands of sites.
+#[inline(never)]
+pub(crate) fn begin_bare(kind: u8, site: u32) -> u64 {
+    local().begin(kind, site, 0, &[])
+}
+
+#[inline(never)]
+pub(crate) fn end_span(span: u64) {
+    local().end(span);
+}
+
+#[inline(never)]
+pub(crate) fn end_and_begin_bare(span: std::num::NonZero<u64>, site: u32) -> u64 {
+    local().begin(kind::BEGIN, site, span.get(), &[])
+}
+
 pub(crate) fn mute_for_good() {
     local().muted.set(true);
 }
@@ -128,7 +144,7 @@ impl Local {
         for value in values {
             room += value.room(text_limit);
         }
-        let position = self.write(Stake::Event, room, |out| {
+        let position = self.write(Stake::Event, room, #[inline(always)] |out| {
             let (heads, payload) = out.split_at_mut(end_bytes + HEAD_BYTES);
             let mut length = 0;
             for value in values {
@@ -143,16 +159,16 @@ impl Local {
             Some(position) => position + (end_bytes / WORD_BYTES) as u64,
             None if ending == 0 => 0,
             None => {
-                crate::span::end(ending);
+                end_span(ending);
                 0
             }
         }
     }
 
     #[inline(always)]
-    pub(crate) fn end(&self, span: u64) {
+    fn end(&self, span: u64) {
         let ticks = clock::ticks();
-        self.write(Stake::Closing, HEAD_BYTES, |out| {
+        self.write(Stake::Closing, HEAD_BYTES, #[inline(always)] |out| {
             put_words(out, [entry::end_head(span), ticks]);
             HEAD_BYTES
         });
@@ -161,7 +177,7 @@ impl Local {
     /// Writes a record whose payload is words, and returns whether there was room.
     #[inline(always)]
     pub(crate) fn words<const N: usize>(&self, stake: Stake, kind: u8, small: u32, ticks: u64, words: [u64; N]) -> bool {
-        self.record(stake, kind, small, ticks, N * WORD_BYTES, |payload| {
+        self.record(stake, kind, small, ticks, N * WORD_BYTES, #[inline(always)] |payload| {
             put_words(payload, words);
             N * WORD_BYTES
         })
@@ -189,7 +205,7 @@ impl Local {
         room: usize,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> bool {
-        let written = self.write(stake, HEAD_BYTES + room, |out| {
+        let written = self.write(stake, HEAD_BYTES + room, #[inline(always)] |out| {
             let (head, payload) = out.split_at_mut(HEAD_BYTES);
             let length = fill(payload).min(room);
             put_words(head, [entry::head(kind, length, small), ticks]);

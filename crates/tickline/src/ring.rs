@@ -25,6 +25,22 @@ const NONE: u32 = u32::MAX;
 /// In place of a next block: the writer is gone.
 const CLOSED: u32 = u32::MAX - 1;
 
+pub(crate) const PREFETCH_BYTES: usize = 768;
+
+/// A block's lines were last used by another core, and fetching one from there can take longer than several spans.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8, to_write: bool) {
+    // SAFETY: a prefetch changes nothing, and does not fault on any address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        match to_write {
+            true => std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)),
+            false => std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)),
+        }
+    }
+    let _ = (address, to_write);
+}
+
 /// Opening records are refused first, so that what was opened has room to close.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {
@@ -172,6 +188,7 @@ impl Writer {
         // SAFETY: the bytes are inside the block and initialised. They are past `published`, where the reader does not
         // look, and nothing else writes while `fill` runs.
         let length = fill(unsafe { slice::from_raw_parts_mut(start, room) });
+        prefetch(start.wrapping_add(PREFETCH_BYTES), true);
         let end = at + length.div_ceil(WORD_BYTES) as u64;
         block.races.writing(at..end);
         self.at.set(end);
@@ -195,6 +212,8 @@ impl Writer {
         block.published.store(first, Relaxed);
         block.next.store(NONE, Relaxed);
 
+        let start = pool.memory.as_ptr().wrapping_add(index as usize * BLOCK_BYTES);
+        (0..PREFETCH_BYTES).step_by(64).for_each(|offset| prefetch(start.wrapping_add(offset), true));
         self.at.set(first);
         self.base.set(pool.base(index, first));
         self.limits[Need::Open as usize].set(if is_low { 0 } else { first + BLOCK_WORDS - TAIL_WORDS });

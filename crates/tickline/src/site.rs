@@ -1,5 +1,6 @@
 //! Call sites and their gates.
 
+use std::num::NonZero;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
@@ -126,6 +127,11 @@ impl Site {
         self.number.compare_exchange(0, number, SeqCst, SeqCst).map_or_else(|first| first, |_| number)
     }
 
+    /// No site has this number or a higher one.
+    pub(crate) fn count() -> usize {
+        MAX_SITES.min(LAST_NUMBER.load(SeqCst) as usize + 1)
+    }
+
     pub(crate) fn numbered(number: u32) -> Option<&'static Self> {
         // SAFETY: `register` stores only pointers to sites that are static. SeqCst pairs with that store.
         unsafe { SITES.get(number as usize)?.load(SeqCst).as_ref() }
@@ -148,7 +154,7 @@ impl Site {
 /// Makes each site look at the settings again when it is next reached. It only stores to atomics, so it may run in the
 /// child of a `fork`.
 pub(crate) fn undecide_all() {
-    for site in (1..=LAST_NUMBER.load(SeqCst)).filter_map(Site::numbered) {
+    for site in (1..Site::count() as u32).filter_map(Site::numbered) {
         site.gate.store(UNDECIDED, SeqCst);
     }
 }
@@ -173,24 +179,30 @@ impl Pass {
 
     #[inline(always)]
     pub fn span<const N: usize>(self, values: [Value<'_>; N]) -> Span {
-        Span::with_id(local().begin(kind::BEGIN, self.number, 0, &values))
+        Span::with_id(self.begin(kind::BEGIN, values))
     }
 
     #[inline(always)]
     pub fn then<const N: usize>(self, previous: Span, values: [Value<'_>; N]) -> Span {
-        match previous.into_id() {
-            0 => self.span(values),
-            previous => Span::with_id(local().begin(kind::BEGIN, self.number, previous, &values)),
+        match NonZero::new(previous.into_id()) {
+            None => self.span(values),
+            Some(previous) if N == 0 => Span::with_id(local::end_and_begin_bare(previous, self.number)),
+            Some(previous) => Span::with_id(local().begin(kind::BEGIN, self.number, previous.get(), &values)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step<const N: usize>(self, number: StepNumber, values: [Value<'_>; N]) -> Step {
-        Step::begin(self.number, number, || self.span(values))
+        Step::begin(self.number, number, #[inline(always)] || self.span(values))
     }
 
     #[inline(always)]
     pub fn moment<const N: usize>(self, values: [Value<'_>; N]) {
-        local().begin(kind::MOMENT, self.number, 0, &values);
+        self.begin(kind::MOMENT, values);
+    }
+
+    #[inline(always)]
+    fn begin<const N: usize>(self, kind: u8, values: [Value<'_>; N]) -> u64 {
+        if N == 0 { local::begin_bare(kind, self.number) } else { local().begin(kind, self.number, 0, &values) }
     }
 }

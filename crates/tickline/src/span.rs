@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use crate::entry::kind;
-use crate::local::{Stake, local};
+use crate::local::{Stake, end_span, local};
 use crate::{COMPILED_IN, Field, clock};
 
 /// A span that ends when this guard is dropped. [`span!`](crate::span) makes one.
@@ -76,15 +76,9 @@ impl Drop for Span {
     #[inline(always)]
     fn drop(&mut self) {
         if self.id() != 0 {
-            local().end(self.id);
+            end_span(self.id);
         }
     }
-}
-
-/// For paths that are too rare to have the end inlined.
-#[cold]
-pub(crate) fn end(id: u64) {
-    drop(Span::with_id(id));
 }
 
 /// A span that ends when this is dropped, on any thread. [`Span::detach`] makes one.

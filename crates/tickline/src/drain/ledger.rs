@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use tickline_format::{ChunkHead, Context, Encoder, Loss, LossCause, MAX_SITES, Record, SpanRef, StepRef, fields};
 
 use crate::entry::{Entry, kind, take_words};
+use crate::ring::{PREFETCH_BYTES, WORD_BYTES, prefetch};
 use crate::site::Site;
 
 /// What an open span is charged besides its fields. It covers the trace writer's copy as well.
@@ -42,13 +43,12 @@ pub(super) struct Thread {
     /// In the order that they began, so their ids rise.
     stack: Vec<Open>,
     is_described: bool,
-    last_ticks: u64,
 }
 
 impl Thread {
     pub(super) fn new(number: u32) -> Self {
         let (name, context, stack) = Default::default();
-        Self { number, tid: 0, name, context, stack, is_described: false, last_ticks: 0 }
+        Self { number, tid: 0, name, context, stack, is_described: false }
     }
 
     /// Takes from an entry what outlasts a capture.
@@ -177,16 +177,34 @@ impl Ledger {
         self.out.current_thread = None;
     }
 
-    #[inline(always)]
-    pub(super) fn whole_span(&mut self, thread: &mut Thread, begin: Entry<'_>, end_ticks: u64) {
-        self.moment(thread, begin);
-        self.out.encoder.push(end_ticks, &Record::End { depth: 0 });
+    /// Takes the spans with nothing inside from the start of `bytes`, which is at `position`, and returns the rest. Most
+    /// spans are such, and need no place among the open ones.
+    #[inline(never)]
+    pub(super) fn leaves<'a>(&mut self, thread: &mut Thread, mut position: u64, mut bytes: &'a [u8], until: u64) -> &'a [u8] {
+        self.out.select(thread);
+        let mut count = 0;
+        while let Some((begin, end, rest)) = Entry::parse_leaf(bytes, position)
+            && end <= until
+            && !self.is_full()
+        {
+            prefetch(bytes.as_ptr().wrapping_add(PREFETCH_BYTES), false);
+            self.out.describe(begin.small());
+            if begin.payload.is_empty() {
+                self.out.encoder.push_bare_span(begin.small(), begin.ticks, end);
+            } else {
+                self.out.encoder.push(begin.ticks, &Record::Begin { site: begin.small(), fields: begin.payload });
+                self.out.encoder.push(end, &Record::End { depth: 0 });
+            }
+            position += ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
+            (bytes, count) = (rest, count + 1);
+        }
+        self.events += count;
+        bytes
     }
 
     #[inline(always)]
     fn moment(&mut self, thread: &mut Thread, entry: Entry<'_>) {
         self.events += 1;
-        thread.last_ticks = entry.ticks;
         self.out.select(thread);
         self.out.begin(entry.ticks, entry.small(), entry.payload);
     }
@@ -242,12 +260,12 @@ impl Ledger {
                 self.out.select(thread);
                 let index = thread.index(depth);
                 let added = Self::add_field(&mut self.room, &mut thread.stack[index], rest);
-                self.field(added, SpanRef::Depth(depth), rest, thread.last_ticks);
+                self.field(added, SpanRef::Depth(depth), rest);
             }
             kind::TASK_FIELD => {
                 let task = self.tasks.get_mut(&id)?;
                 let (added, task) = (Self::add_field(&mut self.room, &mut task.span, rest), task.number);
-                self.field(added, SpanRef::Task(task), rest, entry.ticks);
+                self.field(added, SpanRef::Task(task), rest);
             }
             kind::DETACH => {
                 let (depth, waits) = (thread.depth_of(id)?, entry.small() != 0);
@@ -283,11 +301,11 @@ impl Ledger {
         added
     }
 
-    fn field(&mut self, added: bool, span: SpanRef, field: &[u8], ticks: u64) {
+    fn field(&mut self, added: bool, span: SpanRef, field: &[u8]) {
         if added {
             self.out.encoder.push_untimed(&Record::Fields(span, field));
         } else {
-            self.refusal(ticks).details += 1;
+            self.refusal(crate::clock::ticks()).details += 1;
         }
     }
 
@@ -305,10 +323,10 @@ impl Ledger {
         }
     }
 
-    pub(super) fn thread_ended(&mut self, thread: &mut Thread) {
+    pub(super) fn thread_ended(&mut self, thread: &mut Thread, by: u64) {
         if thread.is_described {
             self.out.select(thread);
-            self.out.encoder.push_untimed(&Record::ThreadExit);
+            self.out.encoder.push(by, &Record::ThreadExit);
             self.out.current_thread = None;
         }
         self.room += thread.stack.iter().map(Open::charge).sum::<usize>();
@@ -322,7 +340,7 @@ impl Ledger {
         mut make_room: impl FnMut(&mut Encoder),
     ) {
         let out = &mut self.out;
-        out.described_sites.iter_mut().filter(|it| **it).for_each(|it| *it = false);
+        out.described_sites[..Site::count()].fill(false);
         let mut tasks: Vec<&Task> = self.tasks.values().collect();
         tasks.sort_unstable_by_key(|task| task.started.unwrap_or(task.span.ticks));
         out.switch(&mut Thread::new(TASK_THREAD));

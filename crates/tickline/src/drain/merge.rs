@@ -10,9 +10,9 @@ use tickline_format::Reading;
 
 use super::capture::Capture;
 use super::ledger::{Ledger, Thread};
-use crate::entry::{self, Entry, kind, take_words};
+use crate::entry::{Entry, kind};
 use crate::process::Recorder;
-use crate::ring::{Reader, WORD_BYTES};
+use crate::ring::{PREFETCH_BYTES, Reader, WORD_BYTES, prefetch};
 
 /// Two cores' counters can tie, or be read a moment out of order. A record whose task is unknown waits this many ticks
 /// for it, once.
@@ -83,6 +83,7 @@ impl Stream {
         while let Some((position, bytes)) = self.ring.unread() {
             let mut rest = bytes;
             let pause = loop {
+                prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES), false);
                 let Some((entry, after)) = Entry::parse(rest) else {
                     rest = &[];
                     break None;
@@ -95,13 +96,8 @@ impl Stream {
                 }
                 if entry.kind() == kind::BEGIN {
                     let id = position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
-                    // Most spans have nothing inside, and need no place among the open ones.
-                    if let Some(([head, end], after)) = take_words(after)
-                        && head == entry::end_head(id)
-                        && end <= until
-                    {
-                        ledger.whole_span(&mut self.thread, entry, end);
-                        rest = after;
+                    if Entry::parse_leaf(rest, id).is_some_and(|(_, end, _)| end <= until) {
+                        rest = ledger.leaves(&mut self.thread, id, rest, until);
                         continue;
                     }
                     ledger.begin(&mut self.thread, entry, id);
@@ -127,7 +123,7 @@ impl Stream {
             }
         }
         if self.ring.is_finished() {
-            ledger.thread_ended(&mut self.thread);
+            ledger.thread_ended(&mut self.thread, until);
         }
         Pause::Done
     }
