@@ -103,25 +103,35 @@ impl Encoder {
         }
     }
 
-    /// Adds a begin with no fields and the end of the same span. It is two calls of `push`, made faster.
+    /// Adds spans with no fields and nothing inside, each a site with the ticks of its begin and end, until the chunk is
+    /// full or one is not short. Returns how many it took. It is two calls of `push` for each, with the state in registers.
     #[inline(always)]
-    pub fn push_bare_span(&mut self, site: u32, begin: u64, end: u64) {
-        let (gap, length) = (begin.wrapping_sub(self.ticks), end.wrapping_sub(begin));
-        let op = OP_FIRST_BEGIN + 2 * u64::from(site);
-        if (gap | length | op >> 1) >= 1 << 13 {
-            self.push(begin, &Record::Begin { site, fields: &[] });
-            return self.push(end, &Record::End { depth: 0 });
+    pub fn push_bare_spans(&mut self, spans: impl Iterator<Item = (u32, u64, u64)>) -> usize {
+        let (mut at, mut ticks, mut count) = (self.length, self.ticks, 0);
+        let buffer = &mut self.buffer[..CHUNK_BYTES + 8];
+        for (site, begin, end) in spans {
+            let (gap, length) = (begin.wrapping_sub(ticks), end.wrapping_sub(begin));
+            let half_op = OP_FIRST_BEGIN / 2 + u64::from(site);
+            let widest = gap | half_op | length;
+            if at >= CHUNK_BYTES || widest >= 1 << 13 {
+                break;
+            }
+            let values = [gap << 1 | 1, half_op << 1, length << 1];
+            let (mut bytes, mut bits) = (values[0] | values[1] << 8 | values[2] << 16, 24);
+            if widest >= 1 << 6 {
+                // Three varints of one or two bytes, with no branch to mispredict.
+                (bytes, bits) = (0, 0);
+                for value in values {
+                    let is_long = u64::from(value >= 0x80);
+                    bytes |= (value + (value & !0x7f) + (is_long << 7)) << bits;
+                    bits += 8 + 8 * is_long;
+                }
+            }
+            buffer[at..at + 8].copy_from_slice(&bytes.to_le_bytes());
+            (at, ticks, count) = (at + bits as usize / 8, end, count + 1);
         }
-        // Three varints of one or two bytes, with no branch to mispredict.
-        let (mut bytes, mut bits) = (0, 0);
-        for value in [gap << 1 | 1, op, length << 1] {
-            let is_long = u64::from(value >= 0x80);
-            bytes |= (value + (value & !0x7f) + (is_long << 7)) << bits;
-            bits += 8 + 8 * is_long;
-        }
-        self.buffer[self.length..][..8].copy_from_slice(&bytes.to_le_bytes());
-        self.length += bits as usize / 8;
-        self.ticks = end;
+        (self.length, self.ticks) = (at, ticks);
+        count
     }
 
     #[cold]

@@ -8,9 +8,10 @@
 //!
 //! A span's id is the position of its `Begin` in the ring.
 
-use crate::ring::WORD_BYTES;
+use crate::ring::{PREFETCH_BYTES, WORD_BYTES, prefetch};
 
 pub(crate) const HEAD_BYTES: usize = 2 * WORD_BYTES;
+pub(crate) const BARE_LEAF_BYTES: usize = 2 * HEAD_BYTES;
 
 /// Each with its `small`, and then its payload.
 pub(crate) mod kind {
@@ -66,6 +67,19 @@ pub(crate) fn take_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8
     Some((std::array::from_fn(|index| u64::from_ne_bytes(words[index])), rest))
 }
 
+/// The site and the two times of each span with no fields and nothing inside, from the start of `bytes` at `position`.
+#[inline(always)]
+pub(crate) fn bare_leaves(bytes: &[u8], position: u64) -> impl Iterator<Item = (u32, u64, u64)> {
+    let mut expected = end_head(position);
+    bytes.as_chunks::<BARE_LEAF_BYTES>().0.iter().map_while(move |leaf| {
+        prefetch(leaf.as_ptr().wrapping_add(PREFETCH_BYTES), false);
+        let ([head, begin, closing, end], _) = take_words(leaf)?;
+        let is_bare_leaf = head as u32 == u32::from(kind::BEGIN) && closing == expected;
+        expected += end_head((BARE_LEAF_BYTES / WORD_BYTES) as u64) - end_head(0);
+        is_bare_leaf.then_some(((head >> 32) as u32, begin, end))
+    })
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
     head: u64,
@@ -81,16 +95,6 @@ impl<'a> Entry<'a> {
         let length = if head as u8 == kind::END { 0 } else { (head as u32 >> 8) as usize };
         let (padded, rest) = rest.split_at_checked(length.next_multiple_of(WORD_BYTES))?;
         Some((Self { head, ticks, payload: &padded[..length] }, rest))
-    }
-
-    /// If `bytes`, which is at `position`, starts with a span and its end: the begin, the end's ticks and the rest.
-    #[inline(always)]
-    pub(crate) fn parse_leaf(bytes: &'a [u8], position: u64) -> Option<(Self, u64, &'a [u8])> {
-        let ([head, ticks], rest) = take_words(bytes)?;
-        // The branch lets the CPU run ahead, which working out where a payload ends would not.
-        let (begin, rest) = if head as u32 == u32::from(kind::BEGIN) { (Self { head, ticks, payload: &[] }, rest) } else { Self::parse(bytes)? };
-        let ([head, end], rest) = take_words(rest)?;
-        (head == end_head(position)).then_some((begin, end, rest))
     }
 
     #[inline(always)]

@@ -3,8 +3,7 @@
 use foldhash::HashMap;
 use tickline_format::{ChunkHead, Context, Encoder, Loss, LossCause, MAX_SITES, Record, SpanRef, StepRef, fields};
 
-use crate::entry::{Entry, kind, take_words};
-use crate::ring::{PREFETCH_BYTES, WORD_BYTES, prefetch};
+use crate::entry::{self, BARE_LEAF_BYTES, Entry, kind, take_words};
 use crate::site::Site;
 
 /// What an open span is charged besides its fields. It covers the trace writer's copy as well.
@@ -177,29 +176,22 @@ impl Ledger {
         self.out.current_thread = None;
     }
 
-    /// Takes the spans with nothing inside from the start of `bytes`, which is at `position`, and returns the rest. Most
-    /// spans are such, and need no place among the open ones.
+    /// Takes a span with nothing inside. Most are such, and need no place among the open ones.
+    #[inline(always)]
+    pub(super) fn leaf(&mut self, thread: &mut Thread, begin: Entry<'_>, end_ticks: u64) {
+        self.moment(thread, begin);
+        self.out.encoder.push(end_ticks, &Record::End { depth: 0 });
+    }
+
+    /// After a leaf, takes the run of short leaves with no fields at the start of `bytes`, which is at `position`, and
+    /// returns the rest. Only such a run can come faster than the general path takes it.
     #[inline(never)]
-    pub(super) fn leaves<'a>(&mut self, thread: &mut Thread, mut position: u64, mut bytes: &'a [u8], until: u64) -> &'a [u8] {
-        self.out.select(thread);
-        let mut count = 0;
-        while let Some((begin, end, rest)) = Entry::parse_leaf(bytes, position)
-            && end <= until
-            && !self.is_full()
-        {
-            prefetch(bytes.as_ptr().wrapping_add(PREFETCH_BYTES), false);
-            self.out.describe(begin.small());
-            if begin.payload.is_empty() {
-                self.out.encoder.push_bare_span(begin.small(), begin.ticks, end);
-            } else {
-                self.out.encoder.push(begin.ticks, &Record::Begin { site: begin.small(), fields: begin.payload });
-                self.out.encoder.push(end, &Record::End { depth: 0 });
-            }
-            position += ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
-            (bytes, count) = (rest, count + 1);
-        }
-        self.events += count;
-        bytes
+    pub(super) fn bare_leaves<'a>(&mut self, position: u64, bytes: &'a [u8], until: u64) -> &'a [u8] {
+        let described = &*self.out.described_sites;
+        let is_ready = |&(site, _, end): &(u32, u64, u64)| end <= until && described[site as usize % MAX_SITES];
+        let count = self.out.encoder.push_bare_spans(entry::bare_leaves(bytes, position).take_while(is_ready));
+        self.events += count as u64;
+        &bytes[count * BARE_LEAF_BYTES..]
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use tickline_format::Reading;
 
 use super::capture::Capture;
 use super::ledger::{Ledger, Thread};
-use crate::entry::{Entry, kind};
+use crate::entry::{self, Entry, kind, take_words};
 use crate::process::Recorder;
 use crate::ring::{PREFETCH_BYTES, Reader, WORD_BYTES, prefetch};
 
@@ -95,9 +95,14 @@ impl Stream {
                     break Some(Pause::ChunkFull);
                 }
                 if entry.kind() == kind::BEGIN {
-                    let id = position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
-                    if Entry::parse_leaf(rest, id).is_some_and(|(_, end, _)| end <= until) {
-                        rest = ledger.leaves(&mut self.thread, id, rest, until);
+                    let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
+let id = position_of(rest);
+                    if let Some(([head, end], after)) = take_words(after)
+                        && head == entry::end_head(id)
+                        && end <= until
+                    {
+                        ledger.leaf(&mut self.thread, entry, end);
+                        rest = if entry.payload.is_empty() { ledger.bare_leaves(position_of(after), after, until) } else { after };
                         continue;
                     }
                     ledger.begin(&mut self.thread, entry, id);
