@@ -34,7 +34,8 @@ const fn row(case: &'static str, title: &'static str, target: Option<f64>) -> Ro
     Row { case, title, beside: Beside::Floor, target, settings: &[], peers: &[] }
 }
 
-const OFF: Row = Row { beside: Beside::EmptyLoop, settings: &[("TICKLINE", "0")], ..row("off", "Span, off", Some(0.5)) };
+const OFF: Row =
+    Row { beside: Beside::EmptyLoop, settings: &[("TICKLINE", "0")], ..row("off", "Span, off", Some(0.5)) };
 
 const ROWS: &[Row] = &[
     Row { peers: ALL_PEERS, ..row("on", "Span, on", Some(1.10)) },
@@ -42,7 +43,10 @@ const ROWS: &[Row] = &[
     Row { peers: ALL_PEERS, ..row("fields", "Span with three fields", Some(1.35)) },
     Row { peers: SWITCHABLE_PEERS, ..OFF },
     Row { case: "on_then_off", title: "Span, off after on", ..OFF },
-    Row { settings: &[("TICKLINE_EVERY_STEPS", "16")], ..row("thinned", "Span in a step that is sampled out", Some(0.10)) },
+    Row {
+        settings: &[("TICKLINE_EVERY_STEPS", "16")],
+        ..row("thinned", "Span in a step that is sampled out", Some(0.10))
+    },
     Row { peers: ALL_PEERS, ..row("flat_out", "Whole-process CPU, flat out", Some(1.5)) },
     Row { beside: Beside::Other("one thread"), ..row("two_threads", "Two threads at once", Some(1.10)) },
     Row { peers: ASYNC_PEERS, ..row("async", "`async fn`, one poll", Some(2.0)) },
@@ -84,8 +88,14 @@ fn main() {
             let cost = programs::cli(&[command], folder.path());
             let recorded = measured.recorded.unwrap_or(0) as f64;
             let (rate, wall_rate) = (recorded / cost.cpu_seconds, recorded / cost.wall_seconds);
-            let target = verdict(&format!("≥ {}M in ≤ 128 MiB", target / 1e6), rate >= target && cost.peak_mib <= 128.0);
-            let figures = format!("{:.1}M spans a CPU second ({:.1}M a second) in {:.0} MiB", rate / 1e6, wall_rate / 1e6, cost.peak_mib);
+            let target =
+                verdict(&format!("≥ {}M in ≤ 128 MiB", target / 1e6), rate >= target && cost.peak_mib <= 128.0);
+            let figures = format!(
+                "{:.1}M spans a CPU second ({:.1}M a second) in {:.0} MiB",
+                rate / 1e6,
+                wall_rate / 1e6,
+                cost.peak_mib
+            );
             println!("| `{command}`, {spans} | Tickline | {figures} | {target} | {} |", counts(&measured));
         }
     }

@@ -69,11 +69,16 @@ pub fn peer(peer: &str, case: &str) -> Measured {
         return measured(program(".", "peer_cases").arg(format!("{peer} {case}")).spawn().expect("the case starts"));
     }
     let port = tracy::free_port().expect("a free port");
-    let child = program(".", "tracy_cases").arg(case).env("TRACY_PORT", port.to_string()).spawn().expect("the case starts");
+    let child =
+        program(".", "tracy_cases").arg(case).env("TRACY_PORT", port.to_string()).spawn().expect("the case starts");
     let stream = tracy::receive(port).expect("Tracy sends its stream");
     let measured = measured(child);
     let place: Vec<u64> = measured.note.split(' ').map(|number| number.parse().expect("a number")).collect();
-    Measured { recorded: Some(tracy::count_zones(&stream, place[0]..place[0] + place[1])), note: String::new(), ..measured }
+    Measured {
+        recorded: Some(tracy::count_zones(&stream, place[0]..place[0] + place[1])),
+        note: String::new(),
+        ..measured
+    }
 }
 
 /// What a run of the `tickline` command took.

@@ -16,7 +16,8 @@ pub fn free_port() -> io::Result<u16> {
 
 /// All that the client sends after its welcome, until it exits.
 pub fn receive(port: u16) -> io::Result<Vec<u8>> {
-    let attempt = |_| TcpStream::connect(("127.0.0.1", port)).inspect_err(|_| std::thread::sleep(Duration::from_millis(20))).ok();
+    let attempt =
+        |_| TcpStream::connect(("127.0.0.1", port)).inspect_err(|_| std::thread::sleep(Duration::from_millis(20))).ok();
     let mut client = (0..500).find_map(attempt).ok_or_else(|| io::Error::other("Tracy does not listen"))?;
     client.write_all(&[b"TracyPrf", &PROTOCOL_VERSION.to_le_bytes()[..]].concat())?;
     client.read_exact(&mut [0; 1 + WELCOME_BYTES])?;

@@ -46,7 +46,8 @@ fn puffin(case: &str) -> Measured {
         puffin::profile_scope!("fields", format!("{index} {} {}", index as f64 * 0.5, black_box("decode")));
     };
     puffin::set_scopes_on(true);
-    puffin::GlobalProfiler::lock().add_sink(Box::new(|frame| _ = RECORDED.fetch_add(frame.meta().num_scopes as u64 - 1, Relaxed)));
+    puffin::GlobalProfiler::lock()
+        .add_sink(Box::new(|frame| _ = RECORDED.fetch_add(frame.meta().num_scopes as u64 - 1, Relaxed)));
     in_batches(case, || {
         let ns = {
             puffin::profile_scope!("root");
@@ -69,10 +70,13 @@ fn fastrace(case: &str) -> Measured {
         return beside_empty_loop(bare);
     }
     let fields = |index: u64| {
-        let texts = || [("index", index.to_string()), ("share", (index as f64 * 0.5).to_string()), ("kind", "decode".into())];
+        let texts =
+            || [("index", index.to_string()), ("share", (index as f64 * 0.5).to_string()), ("kind", "decode".into())];
         drop(LocalSpan::enter_with_local_parent("fields").with_properties(texts));
     };
-    let future = |index| poll_once(fastrace::future::FutureExt::in_span(async move { index }, Span::enter_with_local_parent("ready")));
+    let future = |index| {
+        poll_once(fastrace::future::FutureExt::in_span(async move { index }, Span::enter_with_local_parent("ready")))
+    };
     fastrace::set_reporter(Counter, fastrace::collector::Config::default());
     in_batches(case, || {
         let ns = {
@@ -102,9 +106,13 @@ fn tracing_chrome(case: &str) -> Measured {
     let mut guard = Some(guard);
     let measured = match case {
         "fields" => beside_floor(COUNT, |index| {
-            drop(tracing::info_span!("fields", index, share = index as f64 * 0.5, kind = black_box("decode")).entered());
+            drop(
+                tracing::info_span!("fields", index, share = index as f64 * 0.5, kind = black_box("decode")).entered(),
+            );
         }),
-        "async" => beside_floor(COUNT, |index| poll_once(async move { index }.instrument(tracing::info_span!("ready")))),
+        "async" => {
+            beside_floor(COUNT, |index| poll_once(async move { index }.instrument(tracing::info_span!("ready"))))
+        }
         "flat_out" => whole_process(WHOLE_PROCESS_COUNT, || {
             pass(WHOLE_PROCESS_COUNT, bare);
             guard = None;

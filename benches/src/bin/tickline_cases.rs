@@ -80,9 +80,12 @@ fn main() {
 
 /// Sites made at run time stand in for 10,000 uses of the macro, which would take minutes to compile.
 fn many_sites() -> Measured {
-    let site = |line| &*Box::leak(Box::new(Site::new(SiteKind::Span, Some("site"), "", Level::Normal, (file!(), line), &[])));
+    let site =
+        |line| &*Box::leak(Box::new(Site::new(SiteKind::Span, Some("site"), "", Level::Normal, (file!(), line), &[])));
     let sites: Vec<&'static Site> = (0..10_000).map(site).collect();
-    beside_floor(COUNT, |index| drop(sites[index as usize * 7919 % 10_000].admit(SiteKind::Span).map(|pass| pass.span([]))))
+    beside_floor(COUNT, |index| {
+        drop(sites[index as usize * 7919 % 10_000].admit(SiteKind::Span).map(|pass| pass.span([])))
+    })
 }
 
 /// Times single spans, and single floors, after 8 MiB of other data has passed through the cache.
@@ -97,8 +100,10 @@ fn cold_cache() -> Measured {
         start.elapsed().as_nanos() as f64
     };
     let slot = std::cell::Cell::new([0; 2]);
-    let pairs: Vec<_> = (0..501).map(|_| (once(&|| black_box(&slot).set([ticks(), ticks()])), once(&|| bare(0)))).collect();
-    let (reference_ns, ns) = (median(pairs.iter().map(|it| it.0).collect()), median(pairs.iter().map(|it| it.1).collect()));
+    let pairs: Vec<_> =
+        (0..501).map(|_| (once(&|| black_box(&slot).set([ticks(), ticks()])), once(&|| bare(0)))).collect();
+    let (reference_ns, ns) =
+        (median(pairs.iter().map(|it| it.0).collect()), median(pairs.iter().map(|it| it.1).collect()));
     Measured { ns, reference_ns, ratio: ns / reference_ns, emitted: 501, ..Measured::default() }
 }
 

@@ -33,7 +33,10 @@ pub(crate) enum Format {
 }
 
 fn part_size(text: &str) -> Result<u64, &'static str> {
-    parse_size::parse_size(text).ok().filter(|&bytes| bytes >= chrome::MIN_PART_BYTES).ok_or("expected a size from 1MiB")
+    parse_size::parse_size(text)
+        .ok()
+        .filter(|&bytes| bytes >= chrome::MIN_PART_BYTES)
+        .ok_or("expected a size from 1MiB")
 }
 
 impl Export {

@@ -52,7 +52,9 @@ fn find(path: &Path) -> Result<Vec<Capture>> {
     let mut folders = BTreeSet::new();
     for entry in WalkDir::new(path) {
         match entry {
-            Ok(entry) if Capture::is_segment(entry.file_name()) => folders.extend(entry.path().parent().map(Path::to_owned)),
+            Ok(entry) if Capture::is_segment(entry.file_name()) => {
+                folders.extend(entry.path().parent().map(Path::to_owned))
+            }
             Ok(_) => {}
             Err(error) => note(format_args!("warning: {error}")),
         }

@@ -13,7 +13,8 @@ pub(crate) fn note(message: impl Display) {
 
 /// Walks with a progress bar, which is drawn only on a terminal.
 pub(crate) fn walk(timeline: &Timeline, sink: &mut impl Sink) -> Result<Summary, Error> {
-    let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left").expect("the template is valid");
+    let style =
+        ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left").expect("the template is valid");
     let bar = ProgressBar::new(timeline.bytes()).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
     timeline.walk(sink, |bytes| bar.set_position(bytes))
 }

@@ -97,7 +97,8 @@ impl Options {
         match kind {
             Kind::Step(_) => {
                 keys.extend([quote!("step"), quote!("sampled")]);
-                values.extend([quote!(#private::field(&#number.number())), quote!(#private::field(&#number.sampled()))]);
+                values
+                    .extend([quote!(#private::field(&#number.number())), quote!(#private::field(&#number.sampled()))]);
             }
             Kind::Counter(amount) => {
                 keys.push(quote!("value"));

@@ -32,7 +32,15 @@ impl<'a> Reader<'a> {
     pub(crate) fn new(capture: &'a Capture, process: Process, base_ns: u64) -> Self {
         let origin = capture.header.origin;
         let spans = Spans::new(process, Clock::new(origin, origin.wall_ns - base_ns));
-        Self { capture, unread: capture.segments.iter(), segment: None, next_index: 0, is_damaged: false, gap: None, spans }
+        Self {
+            capture,
+            unread: capture.segments.iter(),
+            segment: None,
+            next_index: 0,
+            is_damaged: false,
+            gap: None,
+            spans,
+        }
     }
 
     /// How far it has read, on the timeline.
@@ -86,7 +94,8 @@ impl<'a> Reader<'a> {
             let (since, is_at_start) = self.gap.take().map_or(first, |earlier| (earlier.since, earlier.is_at_start));
             self.gap = Some(Gap { to, since, is_at_start, events_before: header.events_before });
         }
-        (self.segment, self.next_index, self.is_damaged) = (Some((segment, path)), header.index.saturating_add(1), false);
+        (self.segment, self.next_index, self.is_damaged) =
+            (Some((segment, path)), header.index.saturating_add(1), false);
         Ok(())
     }
 
@@ -123,7 +132,9 @@ impl<'a> Reader<'a> {
         self.spans.lost.iter().for_each(|lost| lost.add_to(&mut summary.lost));
         if !self.spans.has_ended && !self.is_damaged {
             let path = self.capture.path.display();
-            summary.warnings.push(format!("{path}: the capture has no end: it is still running, was killed or is cut short"));
+            summary
+                .warnings
+                .push(format!("{path}: the capture has no end: it is still running, was killed or is cut short"));
         }
     }
 }

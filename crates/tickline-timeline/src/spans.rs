@@ -1,6 +1,9 @@
 //! The records of one process to its slices: pairs each end with its begin, and each span with its parents.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use tickline_format::fields::{self, Value};
 use tickline_format::{LossCause, MAX_SITES, Record, Site, SiteKind, SpanRef, StepRef};
 
@@ -208,7 +211,8 @@ impl Spans {
         let (task, step) = (thread.task, thread.step);
         let outer = thread.stack.last().map(|&outer| (self.link(outer), &self.open[outer]));
         let track = outer.and_then(|(_, outer)| outer.place).map_or(thread.track, |place| place.track);
-        let is_inside = |outer: &Open| outer.step == step || step.is_some_and(|it| it.site as usize + DERIVED_SITES == outer.site);
+        let is_inside =
+            |outer: &Open| outer.step == step || step.is_some_and(|it| it.site as usize + DERIVED_SITES == outer.site);
         let is_away_from_step = step.is_some() && !outer.is_some_and(|(_, outer)| is_inside(outer));
         let parents = [outer.map(|(link, _)| link), task.filter(|_| outer.is_none_or(|(_, outer)| outer.task != task))];
         self.events += 1;
@@ -270,12 +274,24 @@ impl Spans {
         }
         let drawn = self.tracks.moment(track, at);
         let plain = self.slice(site_index, fields, track, Interval { start: at, end: at }, drawn)?;
-        sink.slice(&Slice { outcome: Outcome::Moment, step: self.current.as_ref()?.1.step, is_away_from_step, ..plain });
+        sink.slice(&Slice {
+            outcome: Outcome::Moment,
+            step: self.current.as_ref()?.1.step,
+            is_away_from_step,
+            ..plain
+        });
         Some(())
     }
 
     #[inline(always)]
-    fn slice<'a>(&'a self, site_index: usize, fields: &'a [u8], track: usize, time: Interval, drawn: Interval) -> Option<Slice<'a>> {
+    fn slice<'a>(
+        &'a self,
+        site_index: usize,
+        fields: &'a [u8],
+        track: usize,
+        time: Interval,
+        drawn: Interval,
+    ) -> Option<Slice<'a>> {
         Some(Slice {
             process: &self.process,
             track: &self.tracks[track],
@@ -296,15 +312,15 @@ impl Spans {
 
     /// Under its parent if nothing else is, and otherwise on a lane of its own.
     fn place_task(&mut self, span: usize, parent: Option<Link>) {
-        let Open { site, start, ref fields, .. } = self.open[span];
+        let Open { site, start, .. } = self.open[span];
         let parent = parent.and_then(|parent| Some((parent.index, self.open[parent.index].place?)));
         let under = parent.filter(|&(parent, place)| self.tracks.fits_under(parent, place, start));
         let place = match under {
             Some((_, place)) => self.tracks.open(place.track, span, start),
             None => {
-                let name = self.sites[site].as_ref().map_or("", |site| site.split_name(fields).0);
-                let is_fixed = self.sites[site].as_ref().is_some_and(|site| site.name.is_some());
-                self.tracks.open_on_lane(Family::Site(site), if is_fixed { name } else { "async" }, span, start)
+                // Names that come at run time may be countless, so they share their lanes.
+                let name = self.sites[site].as_ref().and_then(|site| site.name.as_deref()).unwrap_or("async");
+                self.tracks.open_on_lane(Family::Named(FixedState::default().hash_one(name)), name, span, start)
             }
         };
         self.open[span].place = Some(place);

@@ -12,6 +12,12 @@ use crate::Interval;
 /// Above every thread id of Linux.
 const FIRST_LANE_TID: u32 = 10_000_000;
 
+/// Viewers sort tracks by id, so each family takes its ids from a range of its own.
+const TIDS_IN_RANGE: u32 = 10_000;
+
+/// The first lanes of a family are filled from the top, which reads best. Further ones are found by their last edge.
+const TOP_LANES: usize = 32;
+
 /// Perfetto draws no slice deeper than 511.
 const MAX_DEPTH: usize = 500;
 
@@ -32,6 +38,7 @@ pub struct Track {
     last_edge: u64,
     /// The open spans, outermost first.
     stack: Vec<usize>,
+    /// Set for a lane that goes to its family's `idle`.
     family: Option<Family>,
     /// A thread that is attached again before its first ring is read out has two.
     owners: u32,
@@ -40,8 +47,8 @@ pub struct Track {
 /// Lanes are reused within a family, and named after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Family {
-    /// Futures and detached spans, by the site of the outermost.
-    Site(usize),
+    /// Futures and detached spans, by a hash of the name of the outermost.
+    Named(u64),
     /// Spans that ended before one that began inside them, or that lie too deep.
     Overflow,
     Losses,
@@ -50,7 +57,9 @@ pub(crate) enum Family {
 #[derive(Default)]
 struct Lanes {
     count: u32,
-    /// The last edge and the index of each lane with nothing open.
+    last_tid: u32,
+    top: Vec<usize>,
+    /// The last edge and the index of each other lane with nothing open.
     idle: BTreeSet<(u64, usize)>,
 }
 
@@ -68,7 +77,7 @@ pub(crate) struct Tracks {
     threads: HashMap<u32, usize>,
     families: HashMap<Family, Lanes>,
     created: u64,
-    lanes: u32,
+    tid_ranges: u32,
 }
 
 impl std::ops::Index<usize> for Tracks {
@@ -83,9 +92,11 @@ impl std::ops::Index<usize> for Tracks {
 impl Tracks {
     pub(crate) fn add_thread(&mut self, tid: u32, name: &str) -> usize {
         let tid = if (1..FIRST_LANE_TID).contains(&tid) { tid } else { tid % (FIRST_LANE_TID - 1) + 1 };
-        let index = self.threads.get(&tid).copied().unwrap_or_else(|| {
-            self.create(tid, if name.is_empty() { "thread" } else { name }.to_owned(), None)
-        });
+        let index = self
+            .threads
+            .get(&tid)
+            .copied()
+            .unwrap_or_else(|| self.create(tid, if name.is_empty() { "thread" } else { name }.to_owned(), None));
         self.threads.insert(tid, index);
         self.all[index].owners += 1;
         index
@@ -112,18 +123,29 @@ impl Tracks {
         index
     }
 
-    /// A lane with nothing on it from `start` on. The one that was used last fits best, and leaves older ones for
-    /// slices that began earlier.
+    /// A lane with nothing on it from `start` on.
     fn take_lane(&mut self, family: Family, name: &str, start: u64) -> usize {
         let lanes = self.families.entry(family).or_default();
+        let is_free = |&lane: &usize| self.all[lane].stack.is_empty() && self.all[lane].last_edge <= start;
+        if let Some(lane) = lanes.top.iter().copied().find(is_free) {
+            return lane;
+        }
+        // The one that was used last fits best, and leaves older ones for slices that began earlier.
         if let Some(&lane) = lanes.idle.range(..=(start, usize::MAX)).next_back() {
             lanes.idle.remove(&lane);
             return lane.1;
         }
+
+        if lanes.count.is_multiple_of(TIDS_IN_RANGE) {
+            lanes.last_tid = FIRST_LANE_TID + self.tid_ranges * TIDS_IN_RANGE;
+            self.tid_ranges = (self.tid_ranges + 1) % ((i32::MAX as u32 - FIRST_LANE_TID) / TIDS_IN_RANGE);
+        }
         lanes.count += 1;
-        let name = format!("{name} #{}", lanes.count);
-        self.lanes += 1;
-        self.create(FIRST_LANE_TID + self.lanes, name, Some(family))
+        lanes.last_tid += 1;
+        let (tid, name, is_top) = (lanes.last_tid, format!("{name} #{}", lanes.count), lanes.top.len() < TOP_LANES);
+        let lane = self.create(tid, name, (!is_top).then_some(family));
+        self.families.entry(family).or_default().top.extend(is_top.then_some(lane));
+        lane
     }
 
     #[inline(always)]

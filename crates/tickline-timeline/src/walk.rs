@@ -38,7 +38,8 @@ impl Timeline {
             let pid = candidates.chain(&mut spare_pids).find(|&pid| pids.insert(pid)).unwrap_or(1);
             let label = if header.label.is_empty() { "process" } else { &header.label };
             let is_plain = has_one_host && pid == header.pid;
-            let name = if is_plain { label.to_owned() } else { format!("{label} ({}, pid {})", header.host, header.pid) };
+            let name =
+                if is_plain { label.to_owned() } else { format!("{label} ({}, pid {})", header.host, header.pid) };
             Process { index, pid, name }
         };
         let processes: Vec<_> = captures.iter().enumerate().map(|(index, capture)| process(index, capture)).collect();
@@ -53,8 +54,11 @@ impl Timeline {
     /// Reads everything into `sink`, taking turns so that no process runs more than a chunk ahead of another.
     pub fn walk(&self, sink: &mut impl Sink, mut progress: impl FnMut(u64)) -> Result<Summary, Error> {
         let mut summary = Summary::default();
-        let mut readers: Vec<_> =
-            self.captures.iter().map(|(capture, process)| Some(Reader::new(capture, process.clone(), self.base_ns))).collect();
+        let mut readers: Vec<_> = self
+            .captures
+            .iter()
+            .map(|(capture, process)| Some(Reader::new(capture, process.clone(), self.base_ns)))
+            .collect();
         let mut turns: BinaryHeap<_> = readers.iter().flatten().map(Reader::now).zip(0..).map(Reverse).collect();
         while let Some(Reverse((_, index))) = turns.pop() {
             let Some(mut reader) = Option::take(&mut readers[index]) else { continue };

@@ -78,7 +78,9 @@ fields! {
     [T: Field + ?Sized] Arc<T>, |pointer| T::value(pointer);
 }
 
+#[diagnostic::do_not_recommend]
 impl Amount for u128 {}
+#[diagnostic::do_not_recommend]
 impl Amount for Duration {}
 #[diagnostic::do_not_recommend]
 impl<T: Amount> Amount for &T {}

@@ -144,17 +144,22 @@ impl Local {
         for value in values {
             room += value.room(text_limit);
         }
-        let position = self.write(Stake::Event, room, #[inline(always)] |out| {
-            let (heads, payload) = out.split_at_mut(end_bytes + HEAD_BYTES);
-            let mut length = 0;
-            for value in values {
-                length += value.write(&mut payload[length..], text_limit);
-            }
-            let ticks = clock::ticks();
-            let rest = if ending == 0 { heads } else { put_words(heads, [entry::end_head(ending), ticks]) };
-            put_words(rest, [entry::head(kind, length, site), ticks]);
-            end_bytes + HEAD_BYTES + length
-        });
+        let position = self.write(
+            Stake::Event,
+            room,
+            #[inline(always)]
+            |out| {
+                let (heads, payload) = out.split_at_mut(end_bytes + HEAD_BYTES);
+                let mut length = 0;
+                for value in values {
+                    length += value.write(&mut payload[length..], text_limit);
+                }
+                let ticks = clock::ticks();
+                let rest = if ending == 0 { heads } else { put_words(heads, [entry::end_head(ending), ticks]) };
+                put_words(rest, [entry::head(kind, length, site), ticks]);
+                end_bytes + HEAD_BYTES + length
+            },
+        );
         match position {
             Some(position) => position + (end_bytes / WORD_BYTES) as u64,
             None if ending == 0 => 0,
@@ -168,19 +173,39 @@ impl Local {
     #[inline(always)]
     fn end(&self, span: u64) {
         let ticks = clock::ticks();
-        self.write(Stake::Closing, HEAD_BYTES, #[inline(always)] |out| {
-            put_words(out, [entry::end_head(span), ticks]);
-            HEAD_BYTES
-        });
+        self.write(
+            Stake::Closing,
+            HEAD_BYTES,
+            #[inline(always)]
+            |out| {
+                put_words(out, [entry::end_head(span), ticks]);
+                HEAD_BYTES
+            },
+        );
     }
 
     /// Writes a record whose payload is words, and returns whether there was room.
     #[inline(always)]
-    pub(crate) fn words<const N: usize>(&self, stake: Stake, kind: u8, small: u32, ticks: u64, words: [u64; N]) -> bool {
-        self.record(stake, kind, small, ticks, N * WORD_BYTES, #[inline(always)] |payload| {
-            put_words(payload, words);
-            N * WORD_BYTES
-        })
+    pub(crate) fn words<const N: usize>(
+        &self,
+        stake: Stake,
+        kind: u8,
+        small: u32,
+        ticks: u64,
+        words: [u64; N],
+    ) -> bool {
+        self.record(
+            stake,
+            kind,
+            small,
+            ticks,
+            N * WORD_BYTES,
+            #[inline(always)]
+            |payload| {
+                put_words(payload, words);
+                N * WORD_BYTES
+            },
+        )
     }
 
     /// Writes a `FIELD` or a `TASK_FIELD`.
@@ -205,12 +230,17 @@ impl Local {
         room: usize,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> bool {
-        let written = self.write(stake, HEAD_BYTES + room, #[inline(always)] |out| {
-            let (head, payload) = out.split_at_mut(HEAD_BYTES);
-            let length = fill(payload).min(room);
-            put_words(head, [entry::head(kind, length, small), ticks]);
-            HEAD_BYTES + length
-        });
+        let written = self.write(
+            stake,
+            HEAD_BYTES + room,
+            #[inline(always)]
+            |out| {
+                let (head, payload) = out.split_at_mut(HEAD_BYTES);
+                let length = fill(payload).min(room);
+                put_words(head, [entry::head(kind, length, small), ticks]);
+                HEAD_BYTES + length
+            },
+        );
         written.is_some()
     }
 

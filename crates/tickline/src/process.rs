@@ -78,8 +78,12 @@ impl Losses {
         if is_event { &self.events } else { &self.details }.fetch_add(1, Relaxed);
     }
 
-    /// What was lost since the last call.
+    /// What was lost since the last call. A drain that is behind leaves losses from after `now` to a later round,
+    /// which may belong to another capture.
     pub(crate) fn take(&self, now: u64) -> Option<Loss> {
+        if self.since.load(Relaxed) > now {
+            return None;
+        }
         let (events, details) = (self.events.swap(0, Relaxed), self.details.swap(0, Relaxed));
         let since = Some(self.since.swap(0, Relaxed)).filter(|&since| since != 0).unwrap_or(now);
         (events + details > 0).then_some(Loss { cause: LossCause::RingsFull, events, details, since })
@@ -213,7 +217,8 @@ impl Process {
         let deadline = Instant::now() + PATIENCE;
         let sent = self.commands.send_deadline(Command::Flush { at: clock::reading(), exiting, done }, deadline);
         self.wake_drain();
-        !sent.is_err_and(|error| error.is_timeout()) && !wait.recv_deadline(deadline).is_err_and(|error| error.is_timeout())
+        !sent.is_err_and(|error| error.is_timeout())
+            && !wait.recv_deadline(deadline).is_err_and(|error| error.is_timeout())
     }
 }
 
@@ -230,7 +235,8 @@ extern "C" fn abandon_parent() {
 
 fn finish_at_exit() {
     extern "C" fn finish() {
-        let finished = std::panic::catch_unwind(|| local::muted(|| Process::existing().is_none_or(|process| process.flush(true))));
+        let finished =
+            std::panic::catch_unwind(|| local::muted(|| Process::existing().is_none_or(|process| process.flush(true))));
         if matches!(finished, Ok(Some(false))) {
             os::log("exiting before the trace is written; `tickline export` makes it from what reached the disk");
         }

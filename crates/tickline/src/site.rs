@@ -193,7 +193,12 @@ impl Pass {
 
     #[inline(always)]
     pub fn step<const N: usize>(self, number: StepNumber, values: [Value<'_>; N]) -> Step {
-        Step::begin(self.number, number, #[inline(always)] || self.span(values))
+        Step::begin(
+            self.number,
+            number,
+            #[inline(always)]
+            || self.span(values),
+        )
     }
 
     #[inline(always)]

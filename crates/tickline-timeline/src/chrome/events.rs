@@ -161,7 +161,8 @@ impl Sink for Writer {
     fn slice(&mut self, slice: &Slice<'_>) {
         let (start, out) = (self.buffer.len(), &mut self.buffer);
         let process = entry(&mut self.processes, slice.process.index);
-        let site = entry(&mut process.sites, slice.site_index).get_or_insert_with(|| SiteText::new(slice.site, &self.reserved));
+        let site = entry(&mut process.sites, slice.site_index)
+            .get_or_insert_with(|| SiteText::new(slice.site, &self.reserved));
         let track = entry(&mut process.tracks, slice.track.index);
         if track.serial != slice.track.serial {
             *track = TrackText::new(slice.process, slice.track);
@@ -180,7 +181,11 @@ impl Sink for Writer {
         }
         out.extend_from_slice(b",\"args\":{");
         out.extend_from_slice(&site.location);
-        if !slice.fields.is_empty() || slice.outcome != Outcome::Ended || slice.busy_ns.is_some() || slice.is_away_from_step {
+        if !slice.fields.is_empty()
+            || slice.outcome != Outcome::Ended
+            || slice.busy_ns.is_some()
+            || slice.is_away_from_step
+        {
             args(out, slice);
         }
         out.extend_from_slice(match slice.outcome {
@@ -292,7 +297,8 @@ fn args(out: &mut Vec<u8>, slice: &Slice<'_>) {
 
 #[cold]
 fn metadata(out: &mut Vec<u8>, kind: &str, pid: u32, tid: u32, name: &str) {
-    let _ = write!(out, ",\n{{\"name\":\"{kind}\",\"cat\":\"__metadata\",\"pid\":{pid},\"tid\":{tid},\"args\":{{\"name\":");
+    let _ =
+        write!(out, ",\n{{\"name\":\"{kind}\",\"cat\":\"__metadata\",\"pid\":{pid},\"tid\":{tid},\"args\":{{\"name\":");
     text::string(out, name);
     out.extend_from_slice(b"},\"ph\":\"M\"}");
 }

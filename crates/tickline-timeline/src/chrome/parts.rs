@@ -17,7 +17,8 @@ const LONGEST_EVENT_BYTES: u64 = 512 * 1024;
 const OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
 
 /// DevTools and speedscope cannot show a trace without a slice.
-const PLACEHOLDER: &str = r#"{"name":"no spans","cat":"tickline","pid":2147483647,"tid":1,"ts":1,"dur":1,"args":{},"ph":"X"}"#;
+const PLACEHOLDER: &str =
+    r#"{"name":"no spans","cat":"tickline","pid":2147483647,"tid":1,"ts":1,"dur":1,"args":{},"ph":"X"}"#;
 
 struct Draft {
     file: File,
@@ -43,9 +44,11 @@ pub(super) struct Parts {
 
 impl Parts {
     pub(super) fn new(path: &Path, base_ns: u64, most_bytes: u64, is_cut: bool) -> Self {
-        let note = if is_cut { r#","cut":"only the newest events are here; `tickline export` writes all""# } else { "" };
+        let note =
+            if is_cut { r#","cut":"only the newest events are here; `tickline export` writes all""# } else { "" };
         // MindStudio Insight looks for `traceEvents` near the start, and for an event near the end.
-        let header = format!(r#"{OPENING}{note}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#);
+        let header =
+            format!(r#"{OPENING}{note}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#);
         let is_stream = path.metadata().is_ok_and(|found| !found.is_file());
         let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(LONGEST_EVENT_BYTES + FRAME_BYTES) };
         Self { path: path.to_owned(), header, full_at, is_stream, draft: None, written: Vec::new() }
@@ -78,7 +81,11 @@ impl Parts {
     fn create(&self) -> io::Result<Draft> {
         let unique = RandomState::new().hash_one(std::process::id()) as u32;
         let path = (!self.is_stream).then(|| self.path.with_added_extension(format!("{unique:08x}.partial")));
-        let file = OpenOptions::new().write(true).create_new(!self.is_stream).mode(0o600).open(path.as_ref().unwrap_or(&self.path))?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(!self.is_stream)
+            .mode(0o600)
+            .open(path.as_ref().unwrap_or(&self.path))?;
         let mut draft = Draft { file, path, bytes: 0 };
         draft.file.write_all(self.header.as_bytes())?;
         Ok(draft)

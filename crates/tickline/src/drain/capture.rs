@@ -81,7 +81,8 @@ impl Capture {
 
     pub(super) fn end_round(&mut self, streams: &mut Streams) {
         self.ledger.report_losses(self.loss.take(), self.reading.ticks);
-        if !self.ledger.encoder().is_empty() || self.reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS {
+        if !self.ledger.encoder().is_empty() || self.reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS
+        {
             self.write_chunk(streams);
         }
     }

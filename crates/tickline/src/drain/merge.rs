@@ -96,13 +96,17 @@ impl Stream {
                 }
                 if entry.kind() == kind::BEGIN {
                     let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
-let id = position_of(rest);
+                    let id = position_of(rest);
                     if let Some(([head, end], after)) = take_words(after)
                         && head == entry::end_head(id)
                         && end <= until
                     {
                         ledger.leaf(&mut self.thread, entry, end);
-                        rest = if entry.payload.is_empty() { ledger.bare_leaves(position_of(after), after, until) } else { after };
+                        rest = if entry.payload.is_empty() {
+                            ledger.bare_leaves(position_of(after), after, until)
+                        } else {
+                            after
+                        };
                         continue;
                     }
                     ledger.begin(&mut self.thread, entry, id);

@@ -81,7 +81,8 @@ fn text_of(value: &Value<'_>) -> String {
         Value::NullKeyword(_) => String::new(),
         Value::Array(list) => list.elements.iter().map(text_of).collect::<Vec<_>>().join(";"),
         Value::Object(map) => {
-            let pair = |it: &ObjectProp<'_>| format!("{}={}", it.name.as_str().replace([';', ','], "_"), text_of(&it.value));
+            let pair =
+                |it: &ObjectProp<'_>| format!("{}={}", it.name.as_str().replace([';', ','], "_"), text_of(&it.value));
             map.properties.iter().map(pair).collect::<Vec<_>>().join(";")
         }
     }

@@ -184,7 +184,14 @@ impl Config {
         }
     }
 
-    fn assign(&mut self, setting: &'static Setting, text: &str, source: Source, place: &str, complaints: &mut Vec<String>) {
+    fn assign(
+        &mut self,
+        setting: &'static Setting,
+        text: &str,
+        source: Source,
+        place: &str,
+        complaints: &mut Vec<String>,
+    ) {
         if let Err(accepted) = (setting.apply)(&mut Settings::default(), text, source) {
             return complaints.push(format!("{place}: ignoring {text:?}; expected {accepted}"));
         }

@@ -177,7 +177,8 @@ pub(super) fn by_variable(name: &str) -> Option<(&'static Setting, Option<&str>)
 /// Keys of msServiceProfiler that steer parts of it which Tickline does not have.
 pub(super) fn is_unsupported(key: &str) -> bool {
     ["acl", "torch_prof_"].iter().any(|prefix| key.starts_with(prefix))
-        || ["api_filter", "kernel_filter", "metric_enable", "host_system_usage_freq", "npu_memory_usage_freq"].contains(&key)
+        || ["api_filter", "kernel_filter", "metric_enable", "host_system_usage_freq", "npu_memory_usage_freq"]
+            .contains(&key)
 }
 
 pub(super) fn asks_for_nothing(text: &str) -> bool {

@@ -1,0 +1,89 @@
+//! `tickline export` and `tickline run`.
+
+use std::os::unix::process::ExitStatusExt;
+
+use tickline::{counter, span};
+
+use crate::recorder::in_fork;
+use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, eventually, files, has, obey, works};
+
+#[test]
+fn export_takes_the_latest_captures_and_names_the_rest() {
+    let program = Program::new(|name| drop(span!(name)));
+    let capture = |name| Running::start(program.command(&[], name, &[ON])).finish().trace_paths()[0].with_file_name("");
+    let (old, new) = (capture("old"), capture("new"));
+    let run = program.tickline(&["export"]).succeeded();
+    assert_eq!(run.trace().names(), "new");
+    assert!(run.complaints()[0].contains(old.file_name().unwrap().to_str().unwrap()), "{}", run.stderr);
+    assert_eq!(program.export(&["--all"]).names(), "old new");
+    assert_eq!(program.export(&[old.to_str().unwrap(), new.to_str().unwrap(), "tickline-out"]).names(), "old new");
+}
+
+#[test]
+fn export_writes_parts_that_each_stand_alone() {
+    let program = Program::new(|_| {
+        let _all = span!("all");
+        (0..30_000).for_each(|index| (span!("work", index), counter!("index", index)).1);
+    });
+    program.run(&[ON]);
+    let export = |size| {
+        program.tickline(&["export", "-o", "trace.json", "--part-size", size]).succeeded();
+        let parts =
+            files(program.home.path(), ".json").into_iter().filter(|path| path.parent() == Some(program.home.path()));
+        parts.collect::<Vec<_>>()
+    };
+    let parts = export("2MiB");
+    assert!(parts.len() > 3 && parts.iter().all(|part| part.metadata().unwrap().len() <= 2 << 20));
+    assert_eq!(parts.iter().map(|part| Trace::load(part).all("work").len()).sum::<usize>(), 30_000);
+    assert_eq!(export("1GiB").len(), 1, "the parts of the earlier export are gone");
+}
+
+#[test]
+fn export_shows_progress_on_a_terminal_only() {
+    let program = Program::new(|_| (0..300_000).for_each(|_| drop(span!("work"))));
+    program.run(&[ON, ("TICKLINE_JSON", "0")]);
+    assert_eq!(program.tickline(&["export"]).stderr.lines().count(), 1);
+    if has("script", works(&["script", "--version"])) {
+        let mut script = crate::support::bare_command("script", program.home.path());
+        script.args(["-qec", &format!("{TICKLINE} export"), "/dev/null"]).env("TERM", "xterm");
+        assert!(Running::start(script).finish().stdout.contains("reading"));
+    }
+}
+
+#[test]
+fn run_exports_all_processes_and_passes_on_the_status() {
+    let program = Program::new(|_| {
+        let _parent = span!("parent");
+        in_fork(|| drop(span!("child")));
+        std::process::exit(7);
+    });
+    let run = Running::start(program.command(&[TICKLINE, "run", "--"], "", &[])).finish();
+    assert_eq!((run.status.code(), run.trace().names().as_str()), (Some(7), "parent child"));
+    assert_eq!(files(program.home.path(), ".json").len(), 1);
+
+    assert_eq!(program.tickline(&["run", "--", "./missing"]).status.code(), Some(127));
+    assert!(program.tickline(&["run", "true"]).succeeded().stderr.contains("recorded nothing"));
+}
+
+#[test]
+fn run_forwards_signals_and_exports_however_the_program_ends() {
+    let program = Program::new(|_| {
+        let _open = span!("serving");
+        tickline::flush();
+        answer(std::process::id());
+        obey(|_| {});
+    });
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGKILL] {
+        let mut running = Running::start(program.command(&[TICKLINE, "run", "--"], "", &[]));
+        let pid = running.hear();
+        if signal == libc::SIGKILL {
+            assert!(works(&["sh", "-c", &format!("kill -9 {pid}")]));
+        } else {
+            running.signal(signal);
+        }
+        assert!(eventually(|| running.child.try_wait().unwrap().is_some()));
+        let run = running.finish();
+        assert_eq!((run.status.code(), run.status.signal()), (Some(128 + signal), None));
+        assert_eq!(run.trace().outline(), "main:\n  serving…\n");
+    }
+}
