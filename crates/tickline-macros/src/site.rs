@@ -119,8 +119,8 @@ impl Options {
                 quote!({ let #number = #private::StepNumber::new(#given); #pass.step(#number, #values) }),
                 quote!(#private::no_step()),
             ),
-            Kind::Event => (quote!(Event), quote!(#pass.moment(#values)), quote!(())),
-            Kind::Counter(_) => (quote!(Counter), quote!(#pass.moment(#values)), quote!(())),
+            Kind::Event => (quote!(Event), quote!(#pass.moment(#values)), quote!()),
+            Kind::Counter(_) => (quote!(Counter), quote!(#pass.moment(#values)), quote!()),
         };
         let admit = quote!(__TICKLINE_SITE.admit(#private::SiteKind::#site_kind));
         let (site_name, record) = match fixed_name {

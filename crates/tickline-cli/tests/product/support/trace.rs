@@ -102,12 +102,12 @@ impl Trace {
 
     /// Each slice with its depth.
     pub(crate) fn by_track(&self) -> BTreeMap<(u32, u32), Vec<(usize, &Event)>> {
-        let mut tracks: BTreeMap<_, (Vec<u64>, Vec<(usize, &Event)>)> = BTreeMap::new();
+        let mut tracks: BTreeMap<_, (Vec<u64>, Vec<_>)> = BTreeMap::new();
         for slice in self.slices() {
             let (ends, slices) = tracks.entry((slice.pid, slice.tid)).or_default();
             while ends.pop_if(|end| *end < slice.start_ns()).is_some() {}
             assert!(ends.last().is_none_or(|&end| slice.end_ns() < end), "{slice:?} does not nest");
-            assert!(slices.last().is_none_or(|(_, last)| last.start_ns() < slice.start_ns()), "{slice:?} ties");
+            assert!(slices.last().is_none_or(|(_, last): &(usize, &Event)| last.start_ns() < slice.start_ns()), "{slice:?} ties");
             slices.push((ends.len(), slice));
             ends.push(slice.end_ns());
         }
