@@ -34,6 +34,8 @@ const fn row(case: &'static str, title: &'static str, target: Option<f64>) -> Ro
     Row { case, title, beside: Beside::Floor, target, settings: &[], peers: &[] }
 }
 
+const REGISTRY: Beside = Beside::Other("a `Registry` with a no-op layer");
+
 const OFF: Row =
     Row { beside: Beside::EmptyLoop, settings: &[("TICKLINE", "0")], ..row("off", "Span, off", Some(0.5)) };
 
@@ -51,6 +53,13 @@ const ROWS: &[Row] = &[
     Row { beside: Beside::Other("one thread"), ..row("two_threads", "Two threads at once", Some(1.10)) },
     Row { peers: ASYNC_PEERS, ..row("async", "`async fn`, one poll", Some(2.0)) },
     row("in_span", "`in_span`, one poll", Some(2.0)),
+    Row { beside: REGISTRY, ..row("layer", "Through the `tracing` layer", Some(1.4)) },
+    Row { beside: REGISTRY, ..row("layer_fields", "Through the layer, two fields", None) },
+    Row { beside: REGISTRY, ..row("layer_async", "Through the layer, a future", None) },
+    row("request_event", "Request event", Some(1.0)),
+    row("request_whole", "Request: made, arrived, a state, a token, finished", None),
+    row("members_64", "Step that names 64 members", Some(10.0)),
+    row("members_256", "Step that names 256 members", None),
     row("step", "Step", None),
     row("event", "Event", None),
     row("counter", "Counter", None),
@@ -64,7 +73,7 @@ const ROWS: &[Row] = &[
 ];
 
 /// The command's arguments, and the spans that it should get through in a second of CPU.
-const READERS: &[(&str, f64)] = &[("export", 5e6)];
+const READERS: &[(&str, f64)] = &[("export", 5e6), ("report", 10e6)];
 
 fn main() {
     let (flags, filters): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
@@ -83,22 +92,43 @@ fn main() {
         }
     }
     for &(command, target) in READERS.iter().filter(|(command, _)| is_wanted(command)) {
-        for (case, spans) in [("flat_out", "bare spans"), ("mixed", "steps, fields and futures")] {
-            let (measured, folder) = programs::tickline(case, &[]);
-            let cost = programs::cli(&[command], folder.path());
-            let recorded = measured.recorded.unwrap_or(0) as f64;
-            let (rate, wall_rate) = (recorded / cost.cpu_seconds, recorded / cost.wall_seconds);
-            let target =
-                verdict(&format!("≥ {}M in ≤ 128 MiB", target / 1e6), rate >= target && cost.peak_mib <= 128.0);
-            let figures = format!(
-                "{:.1}M spans a CPU second ({:.1}M a second) in {:.0} MiB",
-                rate / 1e6,
-                wall_rate / 1e6,
-                cost.peak_mib
-            );
-            println!("| `{command}`, {spans} | Tickline | {figures} | {target} | {} |", counts(&measured));
+        for (case, input) in [("flat_out", "bare spans"), ("mixed", "steps, fields and futures"), ("serving", "batches and tokens")] {
+            print_reader(command, target, case, input);
         }
     }
+    if is_wanted("server") {
+        print_server();
+    }
+}
+
+/// The better of two runs. The first often waits for the system to find memory for the file's cache.
+fn print_reader(command: &str, target: f64, case: &str, input: &str) {
+    let (measured, folder) = programs::tickline(case, &[]);
+    let run = || {
+        let cost = programs::cli(&[command], folder.path());
+        let files = folder.path().read_dir().expect("the folder reads").flatten().map(|entry| entry.path());
+        let remove = |path| (std::fs::metadata(&path).map_or(0, |file| file.len()), std::fs::remove_file(&path)).0;
+        (cost, files.filter(|path| path.is_file()).map(remove).sum::<u64>())
+    };
+    let (cost, bytes) = std::cmp::min_by(run(), run(), |a, b| a.0.cpu_seconds.total_cmp(&b.0.cpu_seconds));
+    let rate = measured.recorded.unwrap_or(0) as f64 / cost.cpu_seconds;
+    let mut figures = format!("{:.1}M a CPU second in {:.0} MiB", rate / 1e6, cost.peak_mib);
+    if bytes > 0 {
+        let plain = programs::plain_write_seconds(folder.path(), bytes);
+        figures += &format!("; {:.1} × a plain write of its {} MB", cost.wall_seconds / plain, bytes / 1_000_000);
+    }
+    let target = verdict(&format!("≥ {}M in ≤ 128 MiB", target / 1e6), rate >= target && cost.peak_mib <= 128.0);
+    println!("| `{command}`, {input} | Tickline | {figures} | {target} | {} |", counts(&measured));
+}
+
+/// Two runs differ by more than the cost, so it is added up instead: the drain's own CPU time, and for each event the
+/// time of a span with a cold cache, which is the most that one costs a serving thread.
+fn print_server() {
+    let cold_ns = programs::tickline("cold", &[]).0.ns;
+    let (drain_ns, all_ns, events) = programs::example_server();
+    let [drain, serving] = [drain_ns, events as f64 * cold_ns].map(|ns| 100.0 * ns / all_ns);
+    let figures = format!("{:.2}% of its CPU ({drain:.2}% the drain)", drain + serving);
+    println!("| The example server | Tickline | {figures} | {} | {events} |", verdict("≤ 0.5%", drain + serving <= 0.5));
 }
 
 fn print_row(row: &Row, who: &str, measured: &Measured, target: Option<f64>) {

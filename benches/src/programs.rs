@@ -1,19 +1,21 @@
 //! Builds and runs the programs that are measured.
 
+use std::collections::HashMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use tempfile::TempDir;
 use tickline_benches::Measured;
-use tickline_timeline::{Capture, Sample, Sink, Slice, Timeline};
+use tickline_timeline::{Capture, Chunk, Sample, Sink, Slice, Timeline};
 
 use crate::tracy;
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn build() {
-    for (folder, what) in [(".", &["--bins"][..]), ("..", &["--bin", "tickline"])] {
+    for (folder, what) in [(".", &["--bins"][..]), ("..", &["--bin", "tickline", "--example", "server"])] {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(Path::new(HERE).join(folder)).args(["build", "--quiet", "--release", "--target-dir"]);
         assert!(cargo.arg(target(folder)).args(what).status().expect("cargo runs").success());
@@ -36,27 +38,38 @@ fn measured(child: std::process::Child) -> Measured {
     serde_json::from_slice(&output.stdout).expect("the case prints its result")
 }
 
-/// Runs a case of Tickline's, and counts what reached the disk. Returns the folder of the recording too.
-pub fn tickline(case: &str, settings: &[(&str, &str)]) -> (Measured, TempDir) {
+/// Spans, events, counter samples and chunks of output.
+fn recorded(folder: &Path) -> u64 {
     #[derive(Default)]
     struct Count(u64);
     impl Sink for Count {
+        const DRAWS: bool = false;
+
         fn slice(&mut self, slice: &Slice<'_>) {
-            self.0 += u64::from(!slice.is_derived);
+            self.0 += u64::from(!slice.is_derived());
         }
 
         fn sample(&mut self, _: &Sample<'_>) {
             self.0 += 1;
         }
+
+        fn chunk(&mut self, _: &Chunk<'_>) {
+            self.0 += 1;
+        }
     }
 
+    let mut count = Count::default();
+    timeline(folder).walk(&mut count, drop).expect("the recording reads");
+    count.0
+}
+
+/// Runs a case of Tickline's, and counts what reached the disk. Returns the folder of the recording too.
+pub fn tickline(case: &str, settings: &[(&str, &str)]) -> (Measured, TempDir) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let mut command = program(".", "tickline_cases");
     command.arg(case).envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0")]).envs(settings.iter().copied());
     let measured = measured(command.env("TICKLINE_DIR", folder.path()).spawn().expect("the case starts"));
-    let mut count = Count::default();
-    timeline(folder.path()).walk(&mut count, drop).expect("the recording reads");
-    (Measured { recorded: Some(count.0), ..measured }, folder)
+    (Measured { recorded: Some(recorded(folder.path())), ..measured }, folder)
 }
 
 pub fn timeline(folder: &Path) -> Timeline {
@@ -100,4 +113,33 @@ pub fn cli(arguments: &[&str], folder: &Path) -> Cost {
     let figures = std::fs::read_to_string(report.path()).expect("time reports");
     let figures: Vec<f64> = figures.split_whitespace().map(|figure| figure.parse().expect("a number")).collect();
     Cost { cpu_seconds: figures[0] + figures[1], wall_seconds, peak_mib: figures[2] / 1024.0 }
+}
+
+/// How long a plain write of so many bytes takes, which no export can beat.
+pub fn plain_write_seconds(folder: &Path, bytes: u64) -> f64 {
+    let (mut file, block) = (tempfile::tempfile_in(folder).expect("a temporary file"), vec![b'x'; 128 << 10]);
+    let start = Instant::now();
+    (0..bytes / block.len() as u64).for_each(|_| file.write_all(&block).expect("the disk has room"));
+    start.elapsed().as_secs_f64()
+}
+
+/// Runs the example server under its own load. Returns the CPU time of the drain, and of the whole process, in
+/// nanoseconds, and the events that it recorded.
+pub fn example_server() -> (f64, f64, u64) {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let mut server = program("..", "examples/server");
+    server.args(["--requests", "200"]).env("TICKLINE_JSON", "0").env("TICKLINE_DIR", folder.path());
+    let mut server = server.spawn().expect("the server starts");
+    let mut threads = HashMap::new();
+    while server.try_wait().expect("the server can be waited for").is_none() {
+        for thread in Path::new(&format!("/proc/{}/task", server.id())).read_dir().into_iter().flatten().flatten() {
+            let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+            if let Some(Ok(ns)) = read("schedstat").split(' ').next().map(str::parse::<f64>) {
+                threads.insert(thread.file_name(), (read("comm").starts_with("tickline"), ns));
+            }
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let drain = threads.values().filter(|(is_ticklines, _)| *is_ticklines).map(|(_, ns)| ns).sum();
+    (drain, threads.values().map(|(_, ns)| ns).sum(), recorded(folder.path()))
 }

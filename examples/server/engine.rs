@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
 use anyhow::Result;
-use tickline::{DetachedSpan, event, profile_span, span, step};
+use tickline::{Member, Request, event, profile_span, span, step};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::kv::{BLOCK_TOKENS, BlockPool};
@@ -21,15 +21,15 @@ pub struct Output {
 
 /// A request on its way to the engine.
 pub struct Submission {
+    pub request: Request,
     pub prompt: Vec<u32>,
     pub max_tokens: usize,
     pub sampling: Sampling,
     pub outputs: UnboundedSender<Output>,
-    /// Begun by the HTTP handler. It ends when the engine drops it.
-    pub handover: DetachedSpan,
 }
 
 struct Sequence {
+    request: Request,
     /// The prompt and the output so far.
     tokens: Vec<u32>,
     /// How many of them are in the KV cache.
@@ -38,6 +38,12 @@ struct Sequence {
     blocks: Vec<usize>,
     sampling: Sampling,
     outputs: UnboundedSender<Output>,
+}
+
+impl Sequence {
+    fn as_member(&self) -> Member {
+        if self.cached == 0 { self.request.in_prefill(self.tokens.len()) } else { self.request.in_decode(1) }
+    }
 }
 
 pub struct Engine {
@@ -68,7 +74,8 @@ impl Engine {
             let is_prefill = batch.iter().any(|sequence| sequence.cached == 0);
             // Steps are told apart by name, so that each kind has statistics of its own.
             let step = step!(if is_prefill { "prefill" } else { "decode" }, number);
-            step.record("batch_size", batch.len());
+            // The batch is named once. Its size, the requests' lanes and the arrows to them all follow from this.
+            step.requests(batch.iter().map(Sequence::as_member));
             let logits = self.forward(&batch)?;
             let tokens = self.sample(&batch, &logits);
             self.deliver(&mut batch, &tokens);
@@ -77,10 +84,10 @@ impl Engine {
         Ok(())
     }
 
-    fn accept(&mut self, Submission { prompt, max_tokens, sampling, outputs, handover }: Submission) {
-        drop(handover);
+    fn accept(&mut self, Submission { request, prompt, max_tokens, sampling, outputs }: Submission) {
         let max_length = prompt.len() + max_tokens;
         self.waiting.push_back(Sequence {
+            request,
             tokens: prompt,
             cached: 0,
             max_length,
@@ -100,6 +107,7 @@ impl Engine {
             && let Some(sequence) =
                 self.waiting.pop_front_if(|next| self.pool.reserve(&mut next.blocks, next.tokens.len() + headroom))
         {
+            sequence.request.state("RUNNING");
             batch.push(sequence);
         }
         if !batch.is_empty() {
@@ -120,6 +128,7 @@ impl Engine {
     /// Frees a sequence's blocks. Its tokens are computed again when there is room.
     fn preempt(&mut self, mut sequence: Sequence) {
         event!(domain: "KVCache", "preempt", blocks = sequence.blocks.len());
+        sequence.request.state("RECOMPUTE");
         self.pool.release(&mut sequence.blocks);
         self.waiting.push_front(Sequence { cached: 0, ..sequence });
     }
@@ -148,7 +157,14 @@ impl Engine {
             let is_full = sequence.tokens.len() >= sequence.max_length;
             let finish_reason =
                 if self.model.is_end_of_text(token) { Some("stop") } else { is_full.then_some("length") };
+            // Before the send, after which another thread may run first.
+            sequence.request.tokens(1);
             let is_heard = sequence.outputs.send(Output { token, finish_reason }).is_ok();
+            match finish_reason {
+                Some(_) => sequence.request.finished(),
+                None if !is_heard => sequence.request.cancelled(),
+                None => {}
+            }
             let goes_on = is_heard && finish_reason.is_none();
             if !goes_on {
                 self.pool.release(&mut sequence.blocks);

@@ -13,10 +13,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tickline::{profile_span, span};
+use tickline::{Request, profile_span};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tower_http::trace::{DefaultMakeSpan, TraceLayer};
 
 use crate::engine::{Output, Submission};
 use crate::model::Tokenizer;
@@ -32,7 +33,8 @@ struct Server {
 
 pub fn router(tokenizer: Arc<dyn Tokenizer>, engine: std::sync::mpsc::Sender<Submission>, max_length: usize) -> Router {
     let server = Arc::new(Server { tokenizer, engine, max_length, served: AtomicU64::new(0) });
-    Router::new().route("/v1/completions", post(completions)).route("/health", get(())).with_state(server)
+    let spans = TraceLayer::new_for_http().make_span_with(DefaultMakeSpan::new().level(tracing::Level::INFO));
+    Router::new().route("/v1/completions", post(completions)).layer(spans).route("/health", get(())).with_state(server)
 }
 
 #[derive(Deserialize)]
@@ -60,7 +62,11 @@ async fn completions(State(server): State<Arc<Server>>, Json(asked): Json<Comple
     // The count orders nothing else.
     let id = format!("cmpl-{}", server.served.fetch_add(1, Ordering::Relaxed));
     let (prompt, max_tokens) = (tokenize(&server, &asked.prompt)?, asked.max_tokens.unwrap_or(16));
+    // The client gets the same id, so a slow answer can be looked up with `tickline export --request`.
+    let request = Request::new(&id);
+    request.arrived(prompt.len());
     if prompt.is_empty() || max_tokens == 0 || prompt.len().saturating_add(max_tokens) > server.max_length {
+        request.failed();
         let message =
             format!("the prompt and max_tokens must each be at least 1, and together at most {}", server.max_length);
         return Err(Refusal(StatusCode::BAD_REQUEST, message));
@@ -71,11 +77,10 @@ async fn completions(State(server): State<Arc<Server>>, Json(asked): Json<Comple
     let (outputs, from_engine) = unbounded_channel();
     let reply =
         Reply { server: Arc::clone(&server), envelope, prompt_tokens: prompt.len(), tokens: Vec::new(), from_engine };
-    // A guard stays on its thread. A detached span may end anywhere.
-    let handover = span!(domain: "Request", "handover").detach();
+    request.state("WAITING");
     server
         .engine
-        .send(Submission { prompt, max_tokens, sampling: asked.sampling, outputs, handover })
+        .send(Submission { request, prompt, max_tokens, sampling: asked.sampling, outputs })
         .map_err(anyhow::Error::from)?;
 
     if !asked.stream {
@@ -100,8 +105,9 @@ struct Reply {
 }
 
 impl Reply {
-    /// The span of an `async fn` covers its waits too, and `busy_us` says how little of it was work.
-    #[profile_span(domain = "Request")]
+    /// The span of an `async fn` covers its waits too, and `busy_us` says how little of it was work. The request's own
+    /// lane shows the same stretch, so this is a detail.
+    #[profile_span(domain = "Request", level = Detail)]
     async fn stream(mut self, events: UnboundedSender<Event>, include_usage: bool) -> anyhow::Result<()> {
         let mut sent = 0;
         while let Some(Output { token, finish_reason }) = self.from_engine.recv().await {
@@ -120,7 +126,7 @@ impl Reply {
         Ok(events.send(Event::default().data("[DONE]"))?)
     }
 
-    #[profile_span(domain = "Request")]
+    #[profile_span(domain = "Request", level = Detail)]
     async fn whole(mut self) -> anyhow::Result<Value> {
         let mut reason = None;
         while let Some(output) = self.from_engine.recv().await {

@@ -11,6 +11,9 @@ mod model;
 #[path = "../recording.rs"]
 mod recording;
 mod sampler;
+#[cfg(feature = "smollm")]
+mod smollm;
+#[cfg(not(feature = "smollm"))]
 mod toy;
 
 use anyhow::Result;
@@ -18,6 +21,7 @@ use axum::serve::ListenerExt;
 use clap::Parser;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::prelude::*;
 
 /// Serves completions on loopback. Without --serve it sends itself requests for a few seconds, and ends.
 #[derive(Parser)]
@@ -29,7 +33,7 @@ struct Options {
     #[arg(long)]
     port: Option<u16>,
     /// How many requests to send itself
-    #[arg(long, default_value_t = 48)]
+    #[arg(long, default_value_t = if cfg!(feature = "smollm") { 3 } else { 48 })]
     requests: u64,
     /// The size of the KV cache. The default is small, so that requests get preempted
     #[arg(long, default_value_t = 48)]
@@ -40,6 +44,12 @@ fn main() -> Result<()> {
     let options = Options::parse();
     recording::start_unless_configured();
 
+    // tower-http's spans land on the same timeline. Their text is recorded only where it is named here.
+    tracing_subscriber::registry().with(tickline::layer().text_fields(["method"])).init();
+
+    #[cfg(feature = "smollm")]
+    let (tokenizer, model) = smollm::load()?;
+    #[cfg(not(feature = "smollm"))]
     let (tokenizer, model) = toy::load(options.kv_blocks);
     let (submissions, inbox) = std::sync::mpsc::channel();
     let engine = engine::Engine::new(model, options.kv_blocks);

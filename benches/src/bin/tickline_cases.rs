@@ -5,8 +5,10 @@ use std::sync::Barrier;
 use std::time::Instant;
 
 use tickline::__private::{Site, SiteKind};
-use tickline::{Level, Profiled, counter, event, profile_span, span, step, then};
+use tickline::{Level, Profiled, Request, counter, event, profile_span, span, step, then};
 use tickline_benches::*;
+use tracing::Instrument;
+use tracing_subscriber::prelude::*;
 
 const COUNT: u64 = 100_000;
 
@@ -64,6 +66,28 @@ fn main() {
             let text = "x".repeat(1000);
             beside_floor(2000, |_| drop(span!("long", text = black_box(&text))))
         }
+        "layer" => through_layer(|_| drop(tracing::info_span!("bare").entered())),
+        "layer_fields" => through_layer(|index| drop(tracing::info_span!("fields", index, share = 0.5).entered())),
+        "layer_async" => through_layer(|index| poll_once(async move { index }.instrument(tracing::info_span!("ready")))),
+        "request_event" => {
+            let requests = batch(64);
+            beside_floor(COUNT, |index| requests[index as usize % 64].tokens(1))
+        }
+        "request_whole" => {
+            let ids: Vec<_> = (0..1 << 16).map(id).collect();
+            let next = std::cell::Cell::new(0);
+            let whole = |_| {
+                let request = Request::new(&ids[next.replace(next.get() + 1) % ids.len()]);
+                request.arrived(100);
+                request.state("RUNNING");
+                request.tokens(1);
+                request.finished();
+            };
+            beside_floor(COUNT / 10, whole)
+        }
+        "members_64" => members(64),
+        "members_256" => members(256),
+        "serving" => serving(),
         "many_sites" => many_sites(),
         "cold" => cold_cache(),
         "two_threads" => two_threads(),
@@ -76,6 +100,55 @@ fn main() {
         other => panic!("no case {other}"),
     };
     measured.print();
+}
+
+/// Beside a `Registry` with a layer that does nothing.
+fn through_layer(operation: impl Fn(u64) + Copy) -> Measured {
+    struct Nothing;
+    impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Nothing {}
+    let nothing = tracing::Dispatch::new(tracing_subscriber::registry().with(Nothing));
+    let layer = tracing::Dispatch::new(tracing_subscriber::registry().with(tickline::layer()));
+    let under = |dispatch| tracing::dispatcher::with_default(dispatch, || pass(COUNT / 10, operation));
+    compare(COUNT / 10, || under(&nothing), || (under(&layer), tickline::flush()).0)
+}
+
+fn id(number: u64) -> String {
+    format!("chatcmpl-{number:032x}")
+}
+
+fn batch(size: u64) -> Vec<Request> {
+    (0..size).map(id).map(Request::new).collect()
+}
+
+/// The step that they are named on is in the figure too.
+fn members(size: u64) -> Measured {
+    let requests = batch(size);
+    beside_floor(2000, |number| step!("decode", number).requests(requests.iter().map(|request| request.in_decode(1))))
+}
+
+/// Input for the readers that is mostly requests: 64 at a time, of 128 tokens each.
+fn serving() -> Measured {
+    const STEPS: u64 = 30_000;
+    let (mut running, mut emitted) = (std::collections::VecDeque::new(), 0);
+    for number in 0..STEPS {
+        let step = step!("decode", number);
+        if number % 2 == 0 {
+            let request = Request::new(id(number));
+            request.arrived(100);
+            request.state("RUNNING");
+            running.push_back(request);
+        }
+        step.requests(running.iter().map(|request| request.in_decode(1)));
+        running.iter().for_each(|request| request.tokens(1));
+        emitted += 1 + running.len() as u64;
+        if running.len() > 64 {
+            running.pop_front().inspect(Request::finished);
+        }
+        if number % 1000 == 0 {
+            tickline::flush();
+        }
+    }
+    Measured { emitted, ..Measured::default() }
 }
 
 /// Sites made at run time stand in for 10,000 uses of the macro, which would take minutes to compile.

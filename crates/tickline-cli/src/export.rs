@@ -1,34 +1,48 @@
 //! `tickline export`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use tickline_timeline::{TRACE_FILE, chrome};
+use anyhow::{Context, Result};
+use tickline_timeline::{Cut, Interval, TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
 use crate::terminal::{self, note};
 
-/// The most that DevTools and `chrome://tracing` were seen to open with ease when it is all spans.
-pub(crate) const PART_BYTES: u64 = 128 << 20;
+/// speedscope's import takes time with the square of a thread's slices: about a minute at this size.
+const PART_BYTES: u64 = 32 << 20;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Export {
     #[command(flatten)]
-    pub(crate) input: Input,
+    input: Input,
     /// The file to write [default: chrome_tracing.json in DIR]
     #[arg(short, long, value_name = "FILE")]
-    pub(crate) output: Option<PathBuf>,
+    output: Option<PathBuf>,
     /// The format of the trace
     #[arg(long, default_value = "chrome")]
-    pub(crate) format: Format,
-    /// Go on in FILE.part2.json and so on where a file would pass this size [default: 128MiB]
+    format: Format,
+    /// Go on in FILE.part2.json and so on where a file would pass this size [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = part_size)]
-    pub(crate) part_size: Option<u64>,
+    part_size: Option<u64>,
+    /// Keep only this request, and the steps that served it
+    #[arg(long, value_name = "ID")]
+    request: Option<String>,
+    /// Keep only the time of these steps: one number, or a range such as 100-120 with both ends included
+    #[arg(long, value_name = "RANGE", value_parser = step_range, conflicts_with = "request")]
+    steps: Option<RangeInclusive<u64>>,
+    /// Keep only what runs from this time on, counted from the start of the capture: seconds, or such as 1500ms
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    from: Option<u64>,
+    /// Keep only what runs up to this time
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
+    to: Option<u64>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Format {
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
     /// Chrome trace JSON
+    #[default]
     Chrome,
 }
 
@@ -39,16 +53,52 @@ fn part_size(text: &str) -> Result<u64, &'static str> {
         .ok_or("expected a size from 1MiB")
 }
 
+fn step_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = ["..=", "..", "-", ":"].iter().find_map(|dash| text.split_once(dash)).unwrap_or((text, text));
+    let number = |text: &str, open| if text.trim().is_empty() { Some(open) } else { text.trim().parse().ok() };
+    let range = number(first, 0).zip(number(last, u64::MAX)).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("expected a number, or a range such as 100-120")
+}
+
+fn nanoseconds(text: &str) -> Result<u64, &'static str> {
+    tickline::__private::duration(text)
+        .and_then(|time| time.as_nanos().try_into().ok())
+        .ok_or("expected seconds, or a time such as 1500ms")
+}
+
 impl Export {
+    pub(crate) fn whole(input: Input, output: Option<PathBuf>) -> Self {
+        Self { input, output, ..Self::default() }
+    }
+
+    fn cut(&self, timeline: &Timeline) -> Result<Option<Cut>> {
+        let window = Interval { start: self.from.unwrap_or(0), end: self.to.unwrap_or(u64::MAX) };
+        let cut = match (&self.request, &self.steps) {
+            (Some(id), _) => Cut::request(timeline, id)?.with_context(|| format!("no request {id:?} was recorded"))?,
+            (_, Some(steps)) => {
+                Cut::steps(timeline, steps.clone())?.context("no step with such a number was recorded")?
+            }
+            _ if self.from.or(self.to).is_none() => return Ok(None),
+            _ => Cut::time(window),
+        };
+        cut.narrowed(window).context("--from and --to leave nothing").map(Some)
+    }
+
     pub(crate) fn run(&self) -> Result<()> {
         let timeline = self.input.timeline()?;
         let path = self.output.clone().unwrap_or_else(|| self.input.home());
         let path = if path.is_dir() || self.output.is_none() { path.join(TRACE_FILE) } else { path };
         let Format::Chrome = self.format;
         let mut writer = chrome::Writer::new(&timeline, &path, self.part_size.unwrap_or(PART_BYTES));
-        let summary = terminal::walk(&timeline, &mut writer)?;
+        let summary = match self.cut(&timeline)? {
+            Some(cut) => timeline.walk(&mut cut.apply(&mut writer), terminal::progress(&timeline))?,
+            None => timeline.walk(&mut writer, terminal::progress(&timeline))?,
+        };
         let written = writer.finish()?;
-        terminal::warn_of(&summary);
+        terminal::warn(&summary.warnings);
+        for lost in &summary.lost {
+            note(format_args!("warning: {} events and {} details were lost: {}", lost.events, lost.details, lost.to));
+        }
         let rest = match &written.files[1..] {
             [] => String::new(),
             [.., last] => format!(" in {} parts, up to {}", written.files.len(), last.display()),

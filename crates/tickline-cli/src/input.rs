@@ -12,7 +12,7 @@ use crate::terminal::note;
 /// How many left-out captures are named one by one.
 const MAX_NAMED: usize = 10;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Input {
     /// Folders with captures in them, or single captures [default: where the settings put captures]
     #[arg(value_name = "DIR")]

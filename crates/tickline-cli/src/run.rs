@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::export::{Export, Format};
+use crate::export::Export;
 use crate::input::Input;
 use crate::terminal::note;
 
@@ -49,7 +49,7 @@ impl Run {
 
         if folder.exists() {
             let input = Input { paths: vec![folder], all: true };
-            if let Err(error) = (Export { input, output: self.output, format: Format::Chrome, part_size: None }).run() {
+            if let Err(error) = Export::whole(input, self.output).run() {
                 note(format_args!("error: {error:#}"));
             }
         } else {

@@ -1,28 +1,32 @@
-//! What the command says besides its result.
+//! What the command prints.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 
-use indicatif::{ProgressBar, ProgressStyle};
-use tickline_timeline::{Error, Sink, Summary, Timeline, printable};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tickline_timeline::{Timeline, printable};
 
-/// One line on standard error. A closed pipe is no reason to stop.
+/// The result, on standard output. A reader that has seen enough is no error.
+pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(result.to_string().as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// One line on standard error.
 pub(crate) fn note(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "tickline: {}", printable(&message.to_string()));
 }
 
-/// Walks with a progress bar, which is drawn only on a terminal.
-pub(crate) fn walk(timeline: &Timeline, sink: &mut impl Sink) -> Result<Summary, Error> {
-    let style =
-        ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left").expect("the template is valid");
-    let bar = ProgressBar::new(timeline.bytes()).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-    timeline.walk(sink, |bytes| bar.set_position(bytes))
+pub(crate) fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 
-pub(crate) fn warn_of(summary: &Summary) {
-    summary.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-    for lost in &summary.lost {
-        let details = if lost.details == 0 { String::new() } else { format!(" and {} details", lost.details) };
-        note(format_args!("warning: {} events{details} were lost: {}", lost.events, lost.to));
-    }
+/// For a walk. The bar is drawn only on a terminal, and goes when this is dropped.
+pub(crate) fn progress(timeline: &Timeline) -> impl FnMut(u64) + use<> {
+    let style =
+        ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left").expect("the template is valid");
+    let bar = ProgressBar::new(timeline.bytes()).with_style(style).with_finish(ProgressFinish::AndClear);
+    move |bytes| bar.set_position(bytes)
 }

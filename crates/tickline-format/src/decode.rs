@@ -114,8 +114,8 @@ impl<'a> Chunk<'a> {
 
     #[inline(always)]
     fn step(&mut self, ticks: &mut u64, visit: &mut impl FnMut(u64, Record<'a>) -> Option<()>) -> Option<()> {
-        let lead = self.varint()?;
-        let op = if lead & 1 == 0 { None } else { Some(self.varint()?) };
+        let lead = varint(&mut self.rest)?;
+        let op = if lead & 1 == 0 { None } else { Some(varint(&mut self.rest)?) };
         if op == Some(OP_REWIND) {
             *ticks = ticks.checked_sub(lead >> 1)?;
             return Some(());
@@ -130,23 +130,23 @@ impl<'a> Chunk<'a> {
             }
             Some(op) => {
                 let site = ((op - OP_FIRST_BEGIN) >> 1).try_into().ok()?;
-                let length = if op & 1 == 0 { 0 } else { self.varint()?.try_into().ok()? };
+                let length = if op & 1 == 0 { 0 } else { varint(&mut self.rest)?.try_into().ok()? };
                 visit(*ticks, Record::Begin { site, fields: self.rest.split_off(..length)? })
             }
         }
     }
+}
 
-    #[inline(always)]
-    fn varint(&mut self) -> Option<u64> {
-        let mut value = 0;
-        let mut shift = 0;
-        loop {
-            let byte = *self.rest.split_off_first()?;
-            value |= u64::from(byte & 0x7f).checked_shl(shift)?;
-            if byte < 0x80 {
-                return Some(value);
-            }
-            shift += 7;
+#[inline(always)]
+pub(crate) fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    let mut shift = 0;
+    loop {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        if byte < 0x80 {
+            return Some(value);
         }
+        shift += 7;
     }
 }

@@ -55,6 +55,11 @@ impl Encoder {
         self.head_length = self.length;
     }
 
+    /// The time of the last record.
+    pub fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
     /// Whether the chunk has no records.
     pub fn is_empty(&self) -> bool {
         self.length == self.head_length

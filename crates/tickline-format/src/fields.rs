@@ -114,6 +114,14 @@ pub fn push(fields: &mut Vec<u8>, value: Value<'_>) {
     fields.truncate(start + length);
 }
 
+/// Appends a value with its key.
+pub fn push_keyed(fields: &mut Vec<u8>, key: &str, value: Value<'_>) {
+    let start = fields.len();
+    push(fields, Value::Text(key));
+    fields[start] = KEY;
+    push(fields, value);
+}
+
 #[inline(always)]
 fn write_text(out: &mut [u8], tag: u8, text: &str, limit: usize) -> usize {
     let (head, body) = out.split_at_mut(TEXT_HEAD_BYTES);

@@ -16,10 +16,12 @@ mod decode;
 mod encode;
 pub mod fields;
 mod record;
+mod requests;
 
 pub use decode::{Chunk, Error, Segment};
 pub use encode::{Encoder, segment_start};
 pub use record::*;
+pub use requests::{Ending, Member, Phase, RequestEvent, RequestKey};
 
 /// The format version that [`segment_start`] writes.
 pub const VERSION: u32 = 1;

@@ -1,9 +1,11 @@
 //! What a recording says. The order of variants and fields is part of the format: add variants at the end.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{RequestEvent, RequestKey};
 
 /// The first chunk of every segment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Header {
     /// The host's name.
     pub host: String,
@@ -123,7 +125,7 @@ pub enum LossCause {
 pub struct Loss {
     /// Why.
     pub cause: LossCause,
-    /// Whole spans, steps, events and counter samples.
+    /// Whole spans, steps, events, counter samples and request events.
     pub events: u64,
     /// Parts of spans, such as fields that were recorded after the begin.
     pub details: u64,
@@ -164,7 +166,7 @@ pub enum Record<'a> {
     /// Applies to what the current thread begins from here on.
     Context(Context),
     /// More fields, each with its key.
-    Fields(SpanRef, &'a [u8]),
+    Fields(SpanRef, #[serde(serialize_with = "at_once")] &'a [u8]),
     /// A span leaves the current thread.
     Detach {
         /// How many open spans began after it.
@@ -196,4 +198,29 @@ pub enum Record<'a> {
     Label(&'a str),
     /// The capture ended in good order.
     CaptureEnd,
+    /// Something about a request.
+    Request(RequestKey, #[serde(borrow)] RequestEvent<'a>),
+    /// Requests that a span or step works for. See [`crate::Member`].
+    Members(SpanRef, #[serde(serialize_with = "at_once")] &'a [u8]),
+    /// A span of `tracing` is made. It counts from its first [`Record::Enter`] to its last [`Record::Exit`].
+    Create {
+        /// Its number until it is closed.
+        task: u32,
+        /// As in [`Record::Begin`].
+        site: u32,
+        /// As in [`Record::Begin`].
+        #[serde(serialize_with = "at_once")]
+        fields: &'a [u8],
+    },
+    /// The current thread enters a created span.
+    Enter(u32),
+    /// The current thread leaves it.
+    Exit(u32),
+    /// No thread will enter it again. The record's time does not matter.
+    Close(u32),
+}
+
+/// The same bytes as serde would write one by one.
+fn at_once<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }

@@ -134,7 +134,7 @@ impl Options {
                     if let ::core::option::Option::Some(#pass) = #admit {
                         match #name {
                             #text if #pass.admits_name(#text) => #on,
-                            _ => #off,
+                            _ => { #off }
                         }
                     } else {
                         #off

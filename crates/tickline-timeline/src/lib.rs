@@ -8,9 +8,11 @@
 mod capture;
 pub mod chrome;
 mod clock;
+mod cut;
+mod process;
 mod reader;
+mod sink;
 mod slice;
-mod spans;
 mod tracks;
 mod walk;
 
@@ -19,7 +21,9 @@ use std::io;
 use std::path::PathBuf;
 
 pub use capture::Capture;
-pub use slice::{Interval, Lost, LostTo, Outcome, Process, Sample, Sink, Slice};
+pub use cut::Cut;
+pub use sink::{Anchor, Arrow, Chunk, Lost, LostTo, Process, Sample, Served, Sink};
+pub use slice::{Interval, Outcome, Slice};
 pub use tracks::Track;
 pub use walk::{Summary, Timeline};
 

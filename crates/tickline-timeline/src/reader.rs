@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tickline_format::{Error, Segment};
 
 use crate::clock::Clock;
-use crate::spans::Spans;
+use crate::process::State;
 use crate::{Capture, Interval, Lost, LostTo, Process, Sink, Summary};
 
 /// Something is missing before the current segment. How much is known once the segment has restated its open spans.
@@ -25,13 +25,13 @@ pub(crate) struct Reader<'a> {
     next_index: u64,
     is_damaged: bool,
     gap: Option<Gap>,
-    spans: Spans,
+    state: State,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(capture: &'a Capture, process: Process, base_ns: u64) -> Self {
         let origin = capture.header.origin;
-        let spans = Spans::new(process, Clock::new(origin, origin.wall_ns - base_ns));
+        let state = State::new(process, Clock::new(origin, origin.wall_ns - base_ns));
         Self {
             capture,
             unread: capture.segments.iter(),
@@ -39,13 +39,13 @@ impl<'a> Reader<'a> {
             next_index: 0,
             is_damaged: false,
             gap: None,
-            spans,
+            state,
         }
     }
 
     /// How far it has read, on the timeline.
     pub(crate) fn now(&self) -> u64 {
-        self.spans.clock.now()
+        self.state.clock.now()
     }
 
     /// Reads a chunk or opens a segment. Returns `false` when there is no more.
@@ -86,10 +86,10 @@ impl<'a> Reader<'a> {
             Some(LostTo::WriteFailed)
         } else {
             // A file that was cut between two chunks shows only in the count.
-            (self.is_damaged || header.events_before != self.spans.events).then_some(LostTo::Damage)
+            (self.is_damaged || header.events_before != self.state.events).then_some(LostTo::Damage)
         };
         if let Some(to) = to {
-            self.spans.cut_all_off(sink);
+            self.state.cut_all_off(sink);
             let first = (self.now(), self.next_index == 0);
             let (since, is_at_start) = self.gap.take().map_or(first, |earlier| (earlier.since, earlier.is_at_start));
             self.gap = Some(Gap { to, since, is_at_start, events_before: header.events_before });
@@ -107,30 +107,30 @@ impl<'a> Reader<'a> {
         } else if self.gap.is_none() {
             return Ok(true);
         }
-        self.spans.clock.learn(chunk.head.reading);
-        self.spans.restating_after = self.gap.as_ref().map(|gap| gap.since);
-        chunk.for_each(|ticks, record| self.spans.apply(ticks, record, sink))?;
+        self.state.clock.learn(chunk.head.reading);
+        self.state.restating_after = self.gap.as_ref().map(|gap| gap.since);
+        chunk.for_each(|ticks, record| self.state.apply(ticks, record, sink))?;
         Ok(true)
     }
 
     fn close_gap(&mut self, sink: &mut impl Sink) {
         let Some(Gap { to, since, is_at_start, events_before }) = self.gap.take() else { return };
-        let events = events_before.saturating_sub(self.spans.events);
+        let events = events_before.saturating_sub(self.state.events);
         let now = self.now();
         // Nothing is known of a capture's deleted start, and a slice over it would squeeze the rest into a corner.
         let start = if is_at_start { now } else { since };
         if events > 0 {
-            self.spans.lose(Lost { to, events, details: 0 }, Interval { start, end: now }, sink);
+            self.state.lose(Lost { to, events, details: 0 }, Interval { start, end: now }, sink);
         }
-        self.spans.events = events_before;
+        self.state.events = events_before;
     }
 
     pub(crate) fn finish(mut self, sink: &mut impl Sink, summary: &mut Summary) {
         self.close_gap(sink);
-        self.spans.cut_all_off(sink);
-        sink.process_ended(&self.spans.process, self.now());
-        self.spans.lost.iter().for_each(|lost| lost.add_to(&mut summary.lost));
-        if !self.spans.has_ended && !self.is_damaged {
+        self.state.cut_all_off(sink);
+        sink.process_ended(self.state.process(), self.now());
+        self.state.lost.iter().for_each(|lost| lost.add_to(&mut summary.lost));
+        if !self.state.has_ended && !self.is_damaged {
             let path = self.capture.path.display();
             summary
                 .warnings

@@ -1,39 +1,12 @@
-//! What a walk gives.
+//! A span, a step or an event, as a walk gives it.
 
-use std::fmt;
+use std::borrow::Cow;
 
 use tickline_format::fields::Value;
-use tickline_format::{Site, StepRef};
+use tickline_format::{Member, RequestKey, Site, SiteKind, StepRef};
 
-use crate::{Error, Track};
-
-/// Takes what a walk gives. Within a process slices come as they end, so children come before their parents.
-pub trait Sink {
-    /// A span, a step or an event.
-    fn slice(&mut self, slice: &Slice<'_>);
-
-    /// A new value of a counter.
-    fn sample(&mut self, _sample: &Sample<'_>) {}
-
-    /// Nothing more comes from this process, whose recording reaches to `end`.
-    fn process_ended(&mut self, _process: &Process, _end: u64) {}
-
-    /// Called between chunks. An error ends the walk.
-    fn checkpoint(&mut self) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-/// One capture of one process.
-#[derive(Clone, Debug)]
-pub struct Process {
-    /// From 0, in the order that the captures began.
-    pub index: usize,
-    /// The real one, unless another process of the timeline has it too.
-    pub pid: u32,
-    /// Its label, with its host and real pid where those tell it from others.
-    pub name: String,
-}
+use crate::process::Names;
+use crate::{Anchor, Process, Track};
 
 /// Nanoseconds since [`Timeline::base_ns`](crate::Timeline::base_ns).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +38,7 @@ pub enum Outcome {
 }
 
 /// A span, a step or an event.
+#[derive(Clone, Copy)]
 pub struct Slice<'a> {
     /// Where it ran.
     pub process: &'a Process,
@@ -74,10 +48,18 @@ pub struct Slice<'a> {
     pub site: &'a Site,
     /// A small number that stands for `site` within the process, for caches.
     pub site_index: usize,
+    /// Its site's number in the recording. `None` if Tickline drew it, and the program did not record it.
+    pub site_number: Option<u32>,
+    /// Rises with each slice of the process.
+    pub serial: u64,
     /// When it ran.
     pub time: Interval,
     /// `time`, moved by nanoseconds so that no two edges on the track tie. For pictures only.
     pub drawn: Interval,
+    /// How many slices it is drawn inside.
+    pub depth: usize,
+    /// `drawn` is only the part of it that a [`Cut`](crate::Cut) has left.
+    pub is_clipped: bool,
     /// The part of `time` in which none of its children was open.
     pub self_ns: u64,
     /// For a future, the time spent in its polls.
@@ -88,8 +70,10 @@ pub struct Slice<'a> {
     pub step: Option<StepRef>,
     /// It is not drawn inside that step, because it ran on another thread or task.
     pub is_away_from_step: bool,
-    /// Tickline drew it, and the program did not record it.
-    pub is_derived: bool,
+    /// The request whose lane it is on.
+    pub request: Option<RequestKey>,
+    pub(crate) members: &'a [u8],
+    pub(crate) names: Option<&'a Names>,
     pub(crate) fields: &'a [u8],
     /// A key may be in `fields` twice.
     pub(crate) is_amended: bool,
@@ -100,6 +84,36 @@ impl<'a> Slice<'a> {
     #[inline]
     pub fn name(&self) -> &'a str {
         self.site.split_name(self.fields).0
+    }
+
+    /// Whether Tickline drew it, and the program did not record it.
+    pub fn is_derived(&self) -> bool {
+        self.site_number.is_none()
+    }
+
+    /// If it is a step: which, and whether sampling chose it.
+    #[inline]
+    pub fn as_step(&self) -> Option<(StepRef, bool)> {
+        let site = self.site_number.filter(|_| self.site.kind == SiteKind::Step)?;
+        let mut values = self.site.split_name(self.fields).1;
+        let (Value::Unsigned(number), Value::Bool(is_sampled)) = (values.next()?.1, values.next()?.1) else {
+            return None;
+        };
+        Some((StepRef { site, number }, is_sampled))
+    }
+
+    /// The requests that it names.
+    pub fn members(&self) -> impl Iterator<Item = Member> + Clone + use<'a> {
+        Member::list(self.members)
+    }
+
+    /// The id of one of its members.
+    pub fn id_of(&self, member: Member) -> Cow<'a, str> {
+        self.names.map(|names| names.id(member.key)).unwrap_or_default()
+    }
+
+    pub(crate) fn anchor(&self) -> Anchor {
+        Anchor { tid: self.track.tid, at: self.drawn.start, serial: self.serial }
     }
 
     /// The last value of each key.
@@ -116,52 +130,6 @@ impl<'a> Slice<'a> {
                     return Some((key, value));
                 }
             }
-        })
-    }
-}
-
-/// A new value of a counter.
-pub struct Sample<'a> {
-    /// Counters belong to a process, not a thread.
-    pub process: &'a Process,
-    /// The counter's name.
-    pub name: &'a str,
-    /// When, on the same scale as an [`Interval`].
-    pub at: u64,
-    /// Finite. Any other value comes as an event.
-    pub value: f64,
-}
-
-/// Events that were emitted and are not on the timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lost {
-    /// Why.
-    pub to: LostTo,
-    /// Whole spans, steps, events and counter samples.
-    pub events: u64,
-    /// Parts of spans, such as fields.
-    pub details: u64,
-}
-
-/// The cause of a loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "`Display` says it")]
-pub enum LostTo {
-    RingsFull,
-    TooManyOpen,
-    WriteFailed,
-    Deleted,
-    Damage,
-}
-
-impl fmt::Display for LostTo {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::RingsFull => "the rings were full (TICKLINE_MAX_MEMORY)",
-            Self::TooManyOpen => "too much was open at once (TICKLINE_MAX_MEMORY)",
-            Self::WriteFailed => "the disk had no room or refused writes",
-            Self::Deleted => "older segments were deleted (TICKLINE_MAX_DISK)",
-            Self::Damage => "the recording is damaged",
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Viewers drop or misplace slices that overlap on one track without nesting, and those whose edges tie. So what cannot
 //! nest goes to a lane, and each edge is put at least a nanosecond after the last one on its track.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -19,9 +19,11 @@ const TIDS_IN_RANGE: u32 = 10_000;
 const TOP_LANES: usize = 32;
 
 /// Perfetto draws no slice deeper than 511.
-const MAX_DEPTH: usize = 500;
+pub(crate) const MAX_DEPTH: usize = 500;
 
-/// The most that an edge is moved to keep a future under its parent.
+const MAX_RETIRED: usize = 4096;
+
+/// The most that a slice is moved to keep it on its track.
 const MAX_NUDGE_NS: u64 = 1000;
 
 /// A row of the picture: a thread, or a lane for what belongs to none.
@@ -49,9 +51,11 @@ pub struct Track {
 pub(crate) enum Family {
     /// Futures and detached spans, by a hash of the name of the outermost.
     Named(u64),
-    /// Spans that ended before one that began inside them, or that lie too deep.
+    /// Spans that ended before one that began inside them, that lie too deep, or that came after their place was taken.
     Overflow,
-    Losses,
+    Requests,
+    /// What Tickline has to say, such as losses.
+    Notes,
 }
 
 #[derive(Default)]
@@ -70,26 +74,32 @@ pub(crate) struct Place {
     pub(crate) start: u64,
 }
 
+/// Where an ended slice is drawn.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Drawn {
+    pub(crate) track: usize,
+    pub(crate) time: Interval,
+    pub(crate) depth: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Tracks {
     all: Vec<Track>,
     unused: Vec<usize>,
+    /// Of threads that have ended, oldest first.
+    retired: VecDeque<usize>,
     threads: HashMap<u32, usize>,
     families: HashMap<Family, Lanes>,
     created: u64,
     tid_ranges: u32,
 }
 
-impl std::ops::Index<usize> for Tracks {
-    type Output = Track;
-
-    #[inline]
-    fn index(&self, index: usize) -> &Track {
-        &self.all[index]
-    }
-}
-
 impl Tracks {
+    #[inline(always)]
+    pub(crate) fn get(&self, index: usize) -> Option<&Track> {
+        self.all.get(index)
+    }
+
     pub(crate) fn add_thread(&mut self, tid: u32, name: &str) -> usize {
         let tid = if (1..FIRST_LANE_TID).contains(&tid) { tid } else { tid % (FIRST_LANE_TID - 1) + 1 };
         let index = self
@@ -102,11 +112,16 @@ impl Tracks {
         index
     }
 
-    /// Its spans must have left it.
+    /// Its track is kept for a while, since a span of `tracing` is drawn when it is left and given only when it is closed.
     pub(crate) fn remove_thread(&mut self, index: usize) {
-        let track = &mut self.all[index];
-        track.owners -= 1;
-        if track.owners == 0 && track.stack.is_empty() {
+        self.all[index].owners -= 1;
+        self.retired.push_back(index);
+        if self.retired.len() > MAX_RETIRED
+            && let Some(index) = self.retired.pop_front()
+            && let track @ Track { owners: 0, .. } = &self.all[index]
+            && track.stack.is_empty()
+            && self.threads.get(&track.tid) == Some(&index)
+        {
             self.threads.remove(&track.tid);
             self.unused.push(index);
         }
@@ -125,20 +140,33 @@ impl Tracks {
 
     /// A lane with nothing on it from `start` on.
     fn take_lane(&mut self, family: Family, name: &str, start: u64) -> usize {
-        let lanes = self.families.entry(family).or_default();
+        self.idle_lane(family, start).unwrap_or_else(|| self.new_lane(family, name))
+    }
+
+    pub(crate) fn idle_lane(&mut self, family: Family, start: u64) -> Option<usize> {
+        let lanes = self.families.get_mut(&family)?;
         let is_free = |&lane: &usize| self.all[lane].stack.is_empty() && self.all[lane].last_edge <= start;
         if let Some(lane) = lanes.top.iter().copied().find(is_free) {
-            return lane;
+            return Some(lane);
         }
         // The one that was used last fits best, and leaves older ones for slices that began earlier.
-        if let Some(&lane) = lanes.idle.range(..=(start, usize::MAX)).next_back() {
-            lanes.idle.remove(&lane);
-            return lane.1;
-        }
+        let lane = *lanes.idle.range(..=(start, usize::MAX)).next_back()?;
+        lanes.idle.remove(&lane);
+        Some(lane.1)
+    }
 
+    pub(crate) fn new_lane(&mut self, family: Family, name: &str) -> usize {
+        let lanes = self.families.entry(family).or_default();
         if lanes.count.is_multiple_of(TIDS_IN_RANGE) {
-            lanes.last_tid = FIRST_LANE_TID + self.tid_ranges * TIDS_IN_RANGE;
-            self.tid_ranges = (self.tid_ranges + 1) % ((i32::MAX as u32 - FIRST_LANE_TID) / TIDS_IN_RANGE);
+            let range = match family {
+                Family::Notes if lanes.count == 0 => 0,
+                Family::Requests if lanes.count == 0 => 1,
+                _ => {
+                    self.tid_ranges += 1;
+                    2 + (self.tid_ranges - 1) % ((i32::MAX as u32 - FIRST_LANE_TID) / TIDS_IN_RANGE - 2)
+                }
+            };
+            lanes.last_tid = FIRST_LANE_TID + range * TIDS_IN_RANGE;
         }
         lanes.count += 1;
         lanes.last_tid += 1;
@@ -167,7 +195,7 @@ impl Tracks {
     /// Opens `span` inside what is open on `track`.
     #[inline(always)]
     pub(crate) fn open(&mut self, mut track: usize, span: usize, at: u64) -> Place {
-        if self.all[track].stack.len() >= MAX_DEPTH {
+        if self.all[track].stack.len() >= MAX_DEPTH || self.all[track].last_edge > at + MAX_NUDGE_NS {
             track = self.overflow_lane(at);
         }
         self.all[track].stack.push(span);
@@ -199,30 +227,36 @@ impl Tracks {
         self.rest_if_empty(place.track);
     }
 
-    /// Returns the track and the interval that the span is drawn in.
     #[inline(always)]
-    pub(crate) fn close(&mut self, span: usize, place: Place, time: Interval) -> (usize, Interval) {
+    pub(crate) fn close(&mut self, span: usize, place: Place, time: Interval) -> Drawn {
         if self.all[place.track].stack.pop_if(|innermost| *innermost == span).is_none() {
             self.withdraw(span, place);
             return self.whole(Family::Overflow, "overlapping", time);
         }
         let end = self.edge(place.track, time.end);
         self.rest_if_empty(place.track);
-        (place.track, Interval { start: place.start, end })
+        Drawn {
+            track: place.track,
+            time: Interval { start: place.start, end },
+            depth: self.all[place.track].stack.len(),
+        }
     }
 
     /// Places a slice whose end is known already.
     #[inline(never)]
-    pub(crate) fn whole(&mut self, family: Family, name: &str, time: Interval) -> (usize, Interval) {
+    pub(crate) fn whole(&mut self, family: Family, name: &str, time: Interval) -> Drawn {
         let lane = self.take_lane(family, name, time.start);
         let drawn = Interval { start: self.edge(lane, time.start), end: self.edge(lane, time.end) };
         self.rest_if_empty(lane);
-        (lane, drawn)
+        Drawn { track: lane, time: drawn, depth: 0 }
     }
 
     /// Places an event on a track that is a thread's, or has something open.
-    pub(crate) fn moment(&mut self, track: usize, at: u64) -> Interval {
+    pub(crate) fn moment(&mut self, track: usize, at: u64) -> Drawn {
+        let is_late = self.all[track].last_edge > at + MAX_NUDGE_NS;
+        let track = if is_late { self.overflow_lane(at) } else { track };
         let at = self.edge(track, at);
-        Interval { start: at, end: at }
+        self.rest_if_empty(track);
+        Drawn { track, time: Interval { start: at, end: at }, depth: self.all[track].stack.len() }
     }
 }

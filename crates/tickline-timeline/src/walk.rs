@@ -46,6 +46,11 @@ impl Timeline {
         Self { base_ns, captures: captures.into_iter().zip(processes).collect() }
     }
 
+    /// How many captures it has.
+    pub fn process_count(&self) -> usize {
+        self.captures.len()
+    }
+
     /// The size of the recordings, which `progress` counts towards.
     pub fn bytes(&self) -> u64 {
         self.captures.iter().map(|(capture, _)| capture.bytes).sum()
@@ -68,7 +73,7 @@ impl Timeline {
             } else {
                 reader.finish(sink, &mut summary);
             }
-            sink.checkpoint()?;
+            sink.checkpoint(turns.peek().map_or(u64::MAX, |next| next.0.0))?;
             progress(summary.bytes_read);
         }
         Ok(summary)

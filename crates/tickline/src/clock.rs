@@ -59,9 +59,13 @@ use monotonic_ns as counter;
 #[cold]
 #[inline(never)]
 fn monotonic_ns() -> u64 {
+    system_ns(libc::CLOCK_MONOTONIC)
+}
+
+pub(crate) fn system_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

@@ -26,6 +26,10 @@ pub(crate) mod kind {
     pub(crate) const DETACH: u8 = 4;
     /// The thread's id; its name.
     pub(crate) const THREAD: u8 = 5;
+    /// A span of `tracing`: the site; its key, then its values. The ticks only place it in a capture.
+    pub(crate) const CREATE: u8 = 6;
+    /// Nothing; the key.
+    pub(crate) const CLOSE: u8 = 7;
 
     /// The kinds from here on speak of what other threads did, so the drain takes them in order of time.
     pub(crate) const FIRST_SHARED: u8 = 16;
@@ -37,6 +41,23 @@ pub(crate) mod kind {
     pub(crate) const FINISH: u8 = 18;
     /// As `FIELD`, of a task.
     pub(crate) const TASK_FIELD: u8 = 19;
+    /// As `MEMBERS`, of a task.
+    pub(crate) const TASK_MEMBERS: u8 = 20;
+    /// Both: nothing; the key of a created span.
+    pub(crate) const ENTER: u8 = 21;
+    pub(crate) const EXIT: u8 = 22;
+
+    /// The shared kinds from here on do not start with a task.
+    pub(crate) const FIRST_TASKLESS: u8 = 32;
+    /// Nothing; the span, then its members.
+    pub(crate) const MEMBERS: u8 = 32;
+    /// Both: nothing; the request's key, then text.
+    pub(crate) const NAMED: u8 = 33;
+    pub(crate) const STATE: u8 = 34;
+    /// All three: a count or the `Ending`; the request's key.
+    pub(crate) const ARRIVED: u8 = 35;
+    pub(crate) const TOKENS: u8 = 36;
+    pub(crate) const ENDED: u8 = 37;
 }
 
 #[inline(always)]
@@ -100,6 +121,11 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub(crate) fn kind(&self) -> u8 {
         self.head as u8
+    }
+
+    /// Whether all that its thread wrote before it is known to be no later than its ticks.
+    pub(crate) fn tells_time(&self) -> bool {
+        self.ticks != 0 && self.kind() != kind::CREATE
     }
 
     #[inline(always)]

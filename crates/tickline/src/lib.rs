@@ -23,6 +23,7 @@
 //!
 //! | Cargo feature | Does |
 //! |---|---|
+//! | `tracing` | adds `layer()`, which records the spans and events of the `tracing` crate |
 //! | `disabled` | compiles all of it to nothing; for the final program to set, not a library |
 
 mod clock;
@@ -30,10 +31,13 @@ mod drain;
 mod entry;
 mod field;
 mod future;
+#[cfg(feature = "tracing")]
+mod layer;
 mod local;
 mod macros;
 mod os;
 mod process;
+mod request;
 mod ring;
 mod settings;
 mod site;
@@ -43,6 +47,9 @@ mod sync;
 
 pub use field::Field;
 pub use future::{InSpan, Profiled};
+#[cfg(feature = "tracing")]
+pub use layer::{Layer, layer};
+pub use request::{Member, Request, RequestId};
 pub use span::{DetachedSpan, Span};
 pub use step::{EnteredStep, Step, StepHandle};
 /// Records each call of a function or method as a span, named after it. No argument is recorded unless `fields` names it.
@@ -121,7 +128,7 @@ pub mod __private {
 
     pub use crate::field::{amount, field};
     pub use crate::future::FutureSpan;
-    pub use crate::settings::{output_directory, settings_table};
+    pub use crate::settings::{duration, output_directory, settings_table};
     pub use crate::site::Site;
     pub use crate::step::StepNumber;
     use crate::{Span, Step};

@@ -19,7 +19,7 @@ pub(crate) const CONTEXT_CHANGED: u8 = 2;
 /// What is missing if a record finds no room.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stake {
-    /// A whole span, event or counter sample.
+    /// A whole span, event, counter sample or request event.
     Event,
     /// Something about a span.
     Detail,
@@ -38,6 +38,9 @@ pub(crate) struct Local {
     task: Cell<u64>,
     /// The task, and the step's site and number, as the ring last heard them.
     told: Cell<(u64, u32, u64)>,
+    /// How many `tracing` spans it is inside whose entering found no room.
+    #[cfg(feature = "tracing")]
+    pub(crate) unheard_enters: Cell<u32>,
 }
 
 thread_local! {
@@ -50,6 +53,8 @@ thread_local! {
             scope: Cell::new(Scope::NONE),
             task: Cell::new(0),
             told: Cell::new((0, 0, 0)),
+            #[cfg(feature = "tracing")]
+            unheard_enters: Cell::new(0),
         }
     };
 }
@@ -123,10 +128,10 @@ impl Local {
         self.attention.set(u8::from(scope.thinned) * THINNED + u8::from(changed) * CONTEXT_CHANGED);
     }
 
-    /// Returns `false` if there was no room, and then the event that asked is counted as lost.
-    pub(crate) fn tell_context(&self) -> bool {
+    /// Returns `false` if there was no room, and then what asked is counted as lost.
+    pub(crate) fn tell_context(&self, stake: Stake) -> bool {
         let (task, scope) = (self.task(), self.scope());
-        let told = self.words(Stake::Event, kind::CONTEXT, scope.site, clock::ticks(), [task, scope.number]);
+        let told = self.words(stake, kind::CONTEXT, scope.site, clock::ticks(), [task, scope.number]);
         if told {
             self.told.set((task, scope.site, scope.number));
             self.work_for(task, scope);
@@ -208,6 +213,32 @@ impl Local {
         )
     }
 
+    /// Writes a record whose payload is a word and then bytes, and returns whether there was room.
+    #[inline(always)]
+    pub(crate) fn bytes(&self, stake: Stake, kind: u8, small: u32, ticks: u64, word: u64, bytes: &[u8]) -> bool {
+        self.record(
+            stake,
+            kind,
+            small,
+            ticks,
+            WORD_BYTES + bytes.len(),
+            #[inline(always)]
+            |payload| {
+                put_words(payload, [word]).copy_from_slice(bytes);
+                WORD_BYTES + bytes.len()
+            },
+        )
+    }
+
+    /// Writes an event whose values are encoded already.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn moment(&self, site: u32, values: &[u8]) {
+        self.record(Stake::Event, kind::MOMENT, site, clock::ticks(), values.len(), |payload| {
+            payload.copy_from_slice(values);
+            values.len()
+        });
+    }
+
     /// Writes a `FIELD` or a `TASK_FIELD`.
     pub(crate) fn field(&self, kind: u8, ticks: u64, span: u64, key: &str, value: Value<'_>) {
         let limit = fields::MAX_TEXT_BYTES;
@@ -221,7 +252,7 @@ impl Local {
 
     /// Writes a record with a payload of up to `room` bytes, whose length `fill` returns.
     #[inline(always)]
-    pub(crate) fn record(
+    fn record(
         &self,
         stake: Stake,
         kind: u8,

@@ -40,6 +40,11 @@ pub(crate) fn thread_name(buffer: &mut [u8; THREAD_NAME_BYTES]) -> &[u8] {
     until_nul(buffer)
 }
 
+pub(crate) fn page_bytes() -> u64 {
+    // SAFETY: the call only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
 pub(crate) fn host_name() -> String {
     let mut buffer = [0; 256];
     // SAFETY: the buffer is valid for its length.

@@ -165,6 +165,8 @@ impl Process {
         site::undecide_all();
         self.start_drain_if_needed(&mut inbox);
         drop(inbox);
+        #[cfg(feature = "tracing")]
+        crate::layer::settings_changed();
         self.wake_drain();
         complaints.iter().for_each(os::log);
     }
@@ -182,10 +184,15 @@ impl Process {
         }
         config.version += 1;
         self.steps.follow(&config.settings, was_recording);
-        let config = Arc::new(config);
+        if !was_recording {
+            crate::request::forget_names();
+        }
+        let (config, at) = (Arc::new(config), clock::reading());
+        #[cfg(feature = "tracing")]
+        crate::layer::settings_change_at(at.ticks);
         // Sent before any gate can open, so the drain hears of a capture before it meets its records. If the channel is
         // full, the drain catches up from `self.config`.
-        let _ = self.commands.try_send(Command::Follow(Arc::clone(&config), clock::reading()));
+        let _ = self.commands.try_send(Command::Follow(Arc::clone(&config), at));
         self.config.store(config);
     }
 

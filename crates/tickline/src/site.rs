@@ -9,7 +9,7 @@ use tickline_format::fields::{MAX_TEXT_BYTES, Value};
 use tickline_format::{MAX_SITES, SiteKind};
 
 use crate::entry::kind;
-use crate::local::{self, CONTEXT_CHANGED, THINNED, local};
+use crate::local::{self, CONTEXT_CHANGED, Stake, THINNED, local};
 use crate::process::Process;
 use crate::settings::Settings;
 use crate::step::StepNumber;
@@ -22,6 +22,14 @@ const UNDECIDED: u32 = u32::MAX;
 /// Every site that has been reached, by number. Pages that are never touched take no memory.
 static SITES: [AtomicPtr<Site>; MAX_SITES] = [const { AtomicPtr::new(ptr::null_mut()) }; MAX_SITES];
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
+
+/// Open whenever anything is recorded, as a step's gate is. It is never written itself.
+static ANYTHING: Site = Site::new(SiteKind::Step, None, "", Level::Core, ("", 0), &[]);
+
+#[inline(always)]
+pub(crate) fn is_recording() -> bool {
+    ANYTHING.is_open()
+}
 
 /// One for each use of a macro.
 pub struct Site {
@@ -77,10 +85,17 @@ impl Site {
         Some(Pass { site: self, number })
     }
 
+    /// Whether the settings have this site on, whatever the step.
+    #[inline(always)]
+    pub(crate) fn is_open(&'static self) -> bool {
+        // A counter heeds nothing else.
+        self.admit(SiteKind::Counter).is_some()
+    }
+
     #[inline(never)]
     fn admit_slowly(&'static self, gate: u32, attention: u8) -> Option<u32> {
         let gate = if gate == UNDECIDED { local::muted(|| self.decide())? } else { gate };
-        (gate != CLOSED && (attention == 0 || local().tell_context())).then_some(gate)
+        (gate != CLOSED && (attention == 0 || local().tell_context(Stake::Event))).then_some(gate)
     }
 
     /// Sets the gate from the settings, which are read now if this is the process's first use of Tickline.
@@ -111,7 +126,7 @@ impl Site {
     }
 
     /// Returns the site's number, or `CLOSED` past the limit. Threads that race here leave a harmless second entry.
-    fn register(&'static self) -> u32 {
+    pub(crate) fn register(&'static self) -> u32 {
         // Acquire pairs with the exchange below: the site is in `SITES`.
         if let number @ 1.. = self.number.load(Acquire) {
             return number;
@@ -163,7 +178,7 @@ pub(crate) fn undecide_all() {
 #[derive(Clone, Copy)]
 pub struct Pass {
     site: &'static Site,
-    number: u32,
+    pub(crate) number: u32,
 }
 
 impl Pass {

@@ -6,7 +6,8 @@ use std::mem::ManuallyDrop;
 
 use crate::entry::kind;
 use crate::local::{Stake, end_span, local};
-use crate::{COMPILED_IN, Field, clock};
+use crate::request::record_members;
+use crate::{COMPILED_IN, Field, Member, clock};
 
 /// A span that ends when this guard is dropped. [`span!`](crate::span) makes one.
 ///
@@ -47,6 +48,12 @@ impl Span {
         if self.id() != 0 {
             local().field(kind::FIELD, 0, self.id, key, value.value());
         }
+    }
+
+    /// Names the requests that this span works for. See [`Step::requests`](crate::Step::requests).
+    #[inline]
+    pub fn requests(&self, members: impl IntoIterator<Item = impl Into<Member>>) {
+        record_members(kind::MEMBERS, self.id(), members);
     }
 
     /// Frees the span from its thread. It goes on until the result is dropped, wherever that is, and is drawn on a lane
@@ -95,6 +102,12 @@ impl DetachedSpan {
         if COMPILED_IN && self.id != 0 {
             local().field(kind::TASK_FIELD, clock::ticks(), self.id, key, value.value());
         }
+    }
+
+    /// Names the requests that this span works for. See [`Step::requests`](crate::Step::requests).
+    #[inline]
+    pub fn requests(&self, members: impl IntoIterator<Item = impl Into<Member>>) {
+        record_members(kind::TASK_MEMBERS, self.id, members);
     }
 }
 

@@ -8,7 +8,7 @@ use crate::future::FutureSpan;
 use crate::local::local;
 use crate::process::Process;
 use crate::settings::Settings;
-use crate::{COMPILED_IN, Field, Span};
+use crate::{COMPILED_IN, Field, Member, Span};
 
 /// The step that covers a thread or a task.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +64,20 @@ impl Step {
     #[inline]
     pub fn record(&self, key: &str, value: impl Field) {
         self.span.record(key, value);
+    }
+
+    /// Names the requests in this step's batch, once for all its spans. While nothing is recorded, the iterator is not run.
+    ///
+    /// ```
+    /// use tickline::{Request, step};
+    ///
+    /// let (new, running) = (Request::new("cmpl-7"), Request::new("cmpl-3"));
+    /// step!("decode", 0).requests([running]);
+    /// step!("mixed", 1).requests([new.in_prefill(512), running.in_decode(1)]);
+    /// ```
+    #[inline]
+    pub fn requests(&self, members: impl IntoIterator<Item = impl Into<Member>>) {
+        self.span.requests(members);
     }
 
     /// Something to hand to the threads and tasks that work for this step.

@@ -75,7 +75,7 @@ fn a_large_capture_is_cut_to_its_newest_part_and_says_so() {
     let indexes: Vec<_> = trace.all("large").iter().map(|span| span.args["index"].as_u64().unwrap() as usize).collect();
     assert_eq!(indexes, (SPANS - indexes.len()..SPANS).collect::<Vec<_>>());
     assert!(trace.one("whole run").is_unfinished() && trace.lost() == 0);
-    assert_eq!(program.export(&[]).all("large").len(), SPANS);
+    assert_eq!(program.export(&["--part-size", "1GiB"]).all("large").len(), SPANS);
 }
 
 #[test]

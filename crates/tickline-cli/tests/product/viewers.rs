@@ -42,7 +42,7 @@ fn the_example_server_gives_a_whole_trace() {
     let steps = [trace.all("prefill"), trace.all("decode")].concat();
     assert_eq!(steps.iter().map(|step| step.args["batch_size"].as_u64().unwrap() as usize).sum::<usize>(), tokens);
     assert_eq!(
-        [trace.all("stream").len(), trace.all("detokenize").len(), trace.all("forward").len()],
+        [trace.all("completions").len(), trace.all("detokenize").len(), trace.all("forward").len()],
         [12, tokens, steps.len()]
     );
     assert!(!trace.all("preempt").is_empty() && trace.lost() == 0);
@@ -99,5 +99,6 @@ fn awkward_text_numbers_and_overlaps_open_everywhere() {
 
 #[test]
 fn a_capture_without_spans_still_opens() {
-    assert_opens_everywhere(&Program::new(|_| counter!("alone", 1)).run(&[ON]).trace());
+    let program = Program::new(|_| counter!("alone", 1));
+    assert_opens_everywhere(&program.run(&[ON]).trace());
 }

@@ -8,9 +8,10 @@ use tickline_format::fields::Value;
 use tickline_format::{Site, SiteKind};
 
 use super::Written;
+use super::args;
 use super::parts::Parts;
 use super::text::{self, ReservedNames};
-use crate::{Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track};
+use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track};
 
 /// Small enough to stay in the cache between being filled and being copied to the kernel.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -39,6 +40,8 @@ struct ProcessText {
     sites: Vec<Option<SiteText>>,
     tracks: Vec<TrackText>,
     named_in_part: u32,
+    /// A part, and the serial of the first slice in it.
+    first_slice: (u32, u64),
     /// The time and value of each counter's latest sample.
     counters: HashMap<String, (u64, f64)>,
 }
@@ -57,6 +60,7 @@ pub struct Writer {
     skip: u64,
     spilled: u64,
     spans: u64,
+    arrows: u64,
     processes: Vec<ProcessText>,
     reserved: ReservedNames,
     failure: Option<Error>,
@@ -78,6 +82,7 @@ impl Writer {
             skip,
             spilled: 0,
             spans: 0,
+            arrows: 0,
             processes: Vec::new(),
             reserved: ReservedNames::new(),
             failure: None,
@@ -87,7 +92,7 @@ impl Writer {
     /// Completes the last file.
     pub fn finish(mut self) -> Result<Written, Error> {
         self.spill();
-        self.checkpoint()?;
+        self.checkpoint(u64::MAX)?;
         let files = self.parts.map_or(Ok(Vec::new()), |parts| parts.finish(self.has_slice))?;
         Ok(Written { files, spans: self.spans })
     }
@@ -140,12 +145,8 @@ impl Writer {
         let (start, out) = (self.buffer.len(), &mut self.buffer);
         out.extend_from_slice(b",\n{\"name\":");
         self.reserved.write_slice_name(out, sample.name);
-        out.extend_from_slice(b",\"cat\":\"counter\",\"pid\":");
-        text::integer(out, sample.process.pid);
-        out.extend_from_slice(b",\"tid\":");
-        text::integer(out, sample.process.pid);
-        out.extend_from_slice(b",\"ts\":");
-        text::micros(out, sample.at);
+        out.extend_from_slice(b",\"cat\":\"counter\"");
+        text::place(out, sample.process.pid, sample.process.pid, sample.at);
         out.extend_from_slice(b",\"args\":{\"value\":");
         text::value(out, Value::F64(sample.value));
         out.extend_from_slice(b"},\"ph\":\"C\"}");
@@ -181,13 +182,7 @@ impl Sink for Writer {
         }
         out.extend_from_slice(b",\"args\":{");
         out.extend_from_slice(&site.location);
-        if !slice.fields.is_empty()
-            || slice.outcome != Outcome::Ended
-            || slice.busy_ns.is_some()
-            || slice.is_away_from_step
-        {
-            args(out, slice);
-        }
+        args::write(out, slice);
         out.extend_from_slice(match slice.outcome {
             Outcome::Moment => b"},\"s\":\"t\",\"ph\":\"I\"}",
             _ => b"},\"ph\":\"X\"}",
@@ -195,24 +190,46 @@ impl Sink for Writer {
 
         if self.skip == 0 && std::mem::replace(&mut track.named_in_part, self.part) != self.part {
             metadata(out, "thread_name", slice.process.pid, slice.track.tid, &slice.track.name);
+            if process.first_slice.0 != self.part {
+                process.first_slice = (self.part, slice.serial);
+            }
             self.name_process(slice.process);
         }
         if self.keeps(start) {
             self.has_slice |= slice.outcome != Outcome::Moment;
-            self.spans += u64::from(slice.outcome != Outcome::Moment && !slice.is_derived);
+            self.spans += u64::from(slice.outcome != Outcome::Moment && !slice.is_derived());
             self.spill_if_due();
         }
     }
 
     fn sample(&mut self, sample: &Sample<'_>) {
-        let counters = &mut entry(&mut self.processes, sample.process.index).counters;
-        let has_room = counters.len() < MAX_CONTINUED_COUNTERS;
-        match counters.get_mut(sample.name) {
-            Some(latest) if latest.0 <= sample.at => *latest = (sample.at, sample.value),
-            None if has_room => _ = counters.insert(sample.name.to_owned(), (sample.at, sample.value)),
-            _ => {}
-        }
+        sample.keep_if_latest(&mut entry(&mut self.processes, sample.process.index).counters, MAX_CONTINUED_COUNTERS);
         self.counter(sample);
+    }
+
+    /// Both ends lie exactly on their slices' starts, the only place that all viewers bind alike, and run forward in time.
+    fn arrow(&mut self, arrow: &Arrow<'_>) {
+        let (part, first_serial) = entry(&mut self.processes, arrow.process.index).first_slice;
+        let is_drawable = part == self.part && first_serial <= arrow.request.serial.min(arrow.batch.serial);
+        if !is_drawable && self.skip == 0 {
+            return;
+        }
+        let ends = if arrow.request.at <= arrow.batch.at {
+            [arrow.request, arrow.batch]
+        } else {
+            [arrow.batch, arrow.request]
+        };
+        let (start, out) = (self.buffer.len(), &mut self.buffer);
+        self.arrows += 1;
+        for (end, phase) in ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
+            out.extend_from_slice(b",\n{\"name\":\"served\",\"cat\":\"request\",\"id\":");
+            text::integer(out, self.arrows);
+            text::place(out, arrow.process.pid, end.tid, end.at);
+            out.extend_from_slice(phase);
+        }
+        if self.keeps(start) {
+            self.spill_if_due();
+        }
     }
 
     /// `chrome://tracing` stops drawing a counter at its last sample, so each is repeated at the end.
@@ -226,7 +243,7 @@ impl Sink for Writer {
         }
     }
 
-    fn checkpoint(&mut self) -> Result<(), Error> {
+    fn checkpoint(&mut self, _: u64) -> Result<(), Error> {
         self.failure.take().map_or(Ok(()), Err)
     }
 }
@@ -264,35 +281,6 @@ fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
         table.resize_with(index + 1, T::default);
     }
     &mut table[index]
-}
-
-/// Tickline's own args, then the fields. A field whose key is taken gets a `_` after it.
-fn args(out: &mut Vec<u8>, slice: &Slice<'_>) {
-    let key = |out: &mut Vec<u8>, key: &str| {
-        if out.last() != Some(&b'{') {
-            out.push(b',');
-        }
-        text::string(out, key);
-        out.push(b':');
-    };
-    let own = [
-        (slice.outcome == Outcome::Unfinished).then_some(("unfinished", Value::Bool(true))),
-        (slice.outcome == Outcome::Cancelled).then_some(("cancelled", Value::Bool(true))),
-        slice.busy_ns.map(|ns| ("busy_us", Value::F64(ns as f64 / 1000.0))),
-        slice.step.filter(|_| slice.is_away_from_step).map(|step| ("in_step", Value::Unsigned(step.number))),
-    ];
-    for &(name, value) in own.iter().flatten() {
-        key(out, name);
-        text::value(out, value);
-    }
-    for (name, value) in slice.fields() {
-        if matches!(name, "ph" | "location" | "") || own.iter().flatten().any(|&(taken, _)| taken == name) {
-            key(out, &format!("{name}_"));
-        } else {
-            key(out, name);
-        }
-        text::value(out, value);
-    }
 }
 
 #[cold]

@@ -2,6 +2,7 @@
 //!
 //! `docs/traces.md` lists the rules that it keeps, and why.
 
+mod args;
 mod events;
 mod parts;
 mod text;

@@ -12,7 +12,7 @@ use crate::Error;
 pub(super) const FRAME_BYTES: u64 = 1024;
 
 /// More than the longest event, whose every byte of text is escaped.
-const LONGEST_EVENT_BYTES: u64 = 512 * 1024;
+const LONGEST_EVENT_BYTES: u64 = 640 * 1024;
 
 const OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
 

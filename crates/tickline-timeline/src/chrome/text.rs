@@ -61,6 +61,15 @@ pub(super) fn micros(out: &mut Vec<u8>, ns: u64) {
     out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
 }
 
+pub(super) fn place(out: &mut Vec<u8>, pid: u32, tid: u32, at: u64) {
+    out.extend_from_slice(b",\"pid\":");
+    integer(out, pid);
+    out.extend_from_slice(b",\"tid\":");
+    integer(out, tid);
+    out.extend_from_slice(b",\"ts\":");
+    micros(out, at);
+}
+
 /// Numbers that JSON or a double cannot hold become strings.
 pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {

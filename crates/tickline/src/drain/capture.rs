@@ -9,6 +9,7 @@ use super::ledger::Ledger;
 use super::merge::Streams;
 use super::store::Store;
 use super::trace::Ended;
+use super::usage::UsageTracks;
 use crate::process::Recorder;
 use crate::settings::{Config, Settings};
 use crate::{clock, os};
@@ -23,7 +24,7 @@ pub(super) struct Capture {
     store: Store,
     /// The clocks of the current round.
     reading: Reading,
-    loss: Option<Loss>,
+    pub(super) usage: UsageTracks,
     written_at: Reading,
     /// `ledger.events` at the end of the last chunk.
     events_in_chunks: u64,
@@ -49,7 +50,7 @@ impl Capture {
             config,
             header,
             reading: at,
-            loss: None,
+            usage: UsageTracks::default(),
             written_at: at,
             events_in_chunks: 0,
             unwritten_events: 0,
@@ -71,16 +72,21 @@ impl Capture {
     }
 
     pub(super) fn begin_round(&mut self, reading: Reading, loss: Option<Loss>) {
-        (self.reading, self.loss) = (reading, loss);
+        self.reading = reading;
         self.ledger.restart(ChunkHead { reading, restated: false });
         if self.header.label != self.config.settings.label {
             self.header.label.clone_from(&self.config.settings.label);
             self.ledger.encoder().push_untimed(&Record::Label(&self.header.label));
         }
+        // Before the round's records, so that a reader knows which of them a loss may have spoilt.
+        self.ledger.report_losses(loss, reading.ticks);
+        if let Some(period) = self.config.settings.usage_period {
+            self.usage.sample(period, reading, |name, value| self.ledger.sample(reading.ticks, name, value));
+        }
     }
 
     pub(super) fn end_round(&mut self, streams: &mut Streams) {
-        self.ledger.report_losses(self.loss.take(), self.reading.ticks);
+        self.ledger.report_losses(None, self.reading.ticks);
         if !self.ledger.encoder().is_empty() || self.reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS
         {
             self.write_chunk(streams);
@@ -108,6 +114,7 @@ impl Capture {
         if !self.store.begin_segment(&mut self.header, &self.config.settings) {
             return;
         }
+        crate::request::forget_names();
         let head = ChunkHead { reading: self.reading, restated: true };
         self.ledger.restart(head);
         self.ledger.restate(streams.all.iter_mut().map(|stream| &mut stream.thread), |encoder: &mut Encoder| {
@@ -122,7 +129,9 @@ impl Capture {
 
     pub(super) fn end(mut self, at: Reading, streams: &mut Streams) -> Ended {
         self.begin_round(at, None);
+        streams.settle_closes(&mut self, true);
         if self.store.is_failing() {
+            self.append();
             self.begin_segment(streams);
         }
         self.ledger.encoder().push(at.ticks, &Record::CaptureEnd);

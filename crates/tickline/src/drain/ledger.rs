@@ -1,8 +1,13 @@
 //! Turns the entries of rings into the records of a recording, and keeps the open spans, which each segment restates.
 
 use foldhash::HashMap;
-use tickline_format::{ChunkHead, Context, Encoder, Loss, LossCause, MAX_SITES, Record, SpanRef, StepRef, fields};
+use tickline_format::fields::{self, Value};
+use tickline_format::{
+    ChunkHead, Context, Encoder, Ending, Loss, LossCause, MAX_SITES, Record, RequestEvent, RequestKey, SiteKind,
+    SpanRef, StepRef,
+};
 
+use crate::Level;
 use crate::entry::{self, BARE_LEAF_BYTES, Entry, kind, take_words};
 use crate::site::Site;
 
@@ -29,8 +34,15 @@ impl Open {
 struct Task {
     number: u32,
     span: Open,
-    waits: bool,
+    origin: Origin,
     started: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Detached,
+    Future,
+    Tracing,
 }
 
 /// What the drain knows of a thread.
@@ -42,12 +54,16 @@ pub(super) struct Thread {
     /// In the order that they began, so their ids rise.
     stack: Vec<Open>,
     is_described: bool,
+    /// The `tracing` spans that it has closed. A close has no time, so it waits until all that came before it is read.
+    closed: Vec<u64>,
+    /// How many of them were read in an earlier round.
+    closed_earlier: usize,
 }
 
 impl Thread {
     pub(super) fn new(number: u32) -> Self {
-        let (name, context, stack) = Default::default();
-        Self { number, tid: 0, name, context, stack, is_described: false }
+        let (name, context, stack, closed) = Default::default();
+        Self { number, tid: 0, name, context, stack, is_described: false, closed, closed_earlier: 0 }
     }
 
     /// Takes from an entry what outlasts a capture.
@@ -65,7 +81,12 @@ impl Thread {
     pub(super) fn leave_capture(&mut self) {
         self.stack = Vec::new();
         self.context.task = None;
+        (self.closed, self.closed_earlier) = Default::default();
         self.is_described = false;
+    }
+
+    pub(super) fn has_closes_pending(&self) -> bool {
+        !self.closed.is_empty()
     }
 
     /// How many open spans began after this one.
@@ -132,6 +153,11 @@ impl Output {
     fn context(&mut self, context: Context) {
         context.step.inspect(|step| self.describe(step.site));
         self.encoder.push_untimed(&Record::Context(context));
+    }
+
+    fn create(&mut self, task: u32, span: &Open) {
+        self.describe(span.site);
+        self.encoder.push_untimed(&Record::Create { task, site: span.site, fields: &span.fields });
     }
 
     fn restate(&mut self, span: &Open) {
@@ -205,15 +231,15 @@ impl Ledger {
     pub(super) fn begin(&mut self, thread: &mut Thread, entry: Entry<'_>, id: u64) {
         let (ticks, site, step) = (entry.ticks, entry.small(), thread.context.step);
         let span = Open { id, ticks, site, step, fields: entry.payload.to_vec() };
-        let Some(room) = self.room.checked_sub(span.charge()) else { return self.refusal(ticks).events += 1 };
-        self.room = room;
+        let Some(span) = self.admit(span) else { return };
         self.moment(thread, entry);
         thread.stack.push(span);
     }
 
     /// Whether a shared entry names no task, or one that is open.
     pub(super) fn knows_task_of(&self, entry: Entry<'_>) -> bool {
-        take_words(entry.payload).is_none_or(|([task], _)| task == 0 || self.tasks.contains_key(&task))
+        entry.kind() >= kind::FIRST_TASKLESS
+            || take_words(entry.payload).is_none_or(|([task], _)| task == 0 || self.tasks.contains_key(&task))
     }
 
     /// Takes any entry but a `BEGIN`. One that names an unknown span, such as one from before the capture, says nothing.
@@ -261,29 +287,112 @@ impl Ledger {
             }
             kind::DETACH => {
                 let (depth, waits) = (thread.depth_of(id)?, entry.small() != 0);
-                let number = self.unused_task_numbers.pop().unwrap_or(self.tasks.len() as u32);
+                let number = self.task_number();
                 self.out.select(thread);
                 self.out.encoder.push_untimed(&Record::Detach { depth, task: number, waits });
                 let span = thread.stack.remove(thread.index(depth));
-                self.tasks.insert(id, Task { number, span, waits, started: None });
+                let origin = if waits { Origin::Future } else { Origin::Detached };
+                self.tasks.insert(id, Task { number, span, origin, started: None });
             }
             kind::START => {
                 let ([parent], _) = take_words(rest)?;
                 let parent = self.tasks.get(&parent).map(|parent| parent.number);
                 let task = self.tasks.get_mut(&id)?;
                 task.started = Some(entry.ticks);
+                // The reader looks at this thread for a `tracing` span to put the future under.
+                self.out.select(thread);
                 self.out.encoder.push(entry.ticks, &Record::Start { task: task.number, parent });
             }
             kind::FINISH => {
-                let (([busy], _), task) = (take_words(rest)?, self.tasks.remove(&id)?);
+                let (([busy], _), task) = (take_words(rest)?, self.remove_task(id)?);
                 let cancelled = entry.small() != 0;
-                self.out.encoder.push(entry.ticks, &Record::Finish { task: task.number, busy, cancelled });
-                self.unused_task_numbers.push(task.number);
-                self.room += task.span.charge();
+                self.out.encoder.push(entry.ticks, &Record::Finish { task, busy, cancelled });
             }
-            _ => {}
+            kind::CREATE => {
+                self.close_task(id);
+                let (site, fields) = (entry.small(), rest.to_vec());
+                let span = self.admit(Open { id, ticks: entry.ticks, site, step: thread.context.step, fields })?;
+                let number = self.task_number();
+                self.events += 1;
+                self.out.select(thread);
+                self.out.create(number, &span);
+                self.tasks.insert(id, Task { number, span, origin: Origin::Tracing, started: None });
+            }
+            kind::ENTER | kind::EXIT => {
+                let task = self.tasks.get_mut(&id)?;
+                task.started.get_or_insert(entry.ticks);
+                let record = if entry.kind() == kind::ENTER { Record::Enter } else { Record::Exit };
+                self.out.select(thread);
+                self.out.encoder.push(entry.ticks, &record(task.number));
+            }
+            kind::CLOSE if self.tasks.contains_key(&id) => thread.closed.push(id),
+            kind::MEMBERS => {
+                let span = SpanRef::Depth(thread.depth_of(id)?);
+                self.out.select(thread);
+                self.out.encoder.push(entry.ticks, &Record::Members(span, rest));
+            }
+            kind::TASK_MEMBERS => {
+                let span = SpanRef::Task(self.tasks.get(&id)?.number);
+                self.out.encoder.push(entry.ticks, &Record::Members(span, rest));
+            }
+            _ => {
+                let event = request_event(entry, rest)?;
+                self.events += u64::from(entry.kind() != kind::NAMED);
+                self.out.encoder.push(entry.ticks, &Record::Request(RequestKey(id), event));
+            }
         }
         Some(())
+    }
+
+    /// Charges a span to the budget, or counts it as lost.
+    #[inline]
+    fn admit(&mut self, span: Open) -> Option<Open> {
+        let Some(room) = self.room.checked_sub(span.charge()) else {
+            self.refusal().events += 1;
+            return None;
+        };
+        self.room = room;
+        Some(span)
+    }
+
+    fn task_number(&mut self) -> u32 {
+        self.unused_task_numbers.pop().unwrap_or(self.tasks.len() as u32)
+    }
+
+    /// Returns its number.
+    fn remove_task(&mut self, id: u64) -> Option<u32> {
+        let task = self.tasks.remove(&id)?;
+        self.unused_task_numbers.push(task.number);
+        self.room += task.span.charge();
+        Some(task.number)
+    }
+
+    fn close_task(&mut self, id: u64) {
+        self.remove_task(id).inspect(|&task| self.out.encoder.push_untimed(&Record::Close(task)));
+    }
+
+    /// Takes the closes that an earlier round read or, with `all`, every one. Returns `false` if the chunk filled up first.
+    pub(super) fn settle_closes(&mut self, thread: &mut Thread, all: bool) -> bool {
+        let due = if all { thread.closed.len() } else { thread.closed_earlier };
+        let mut done = 0;
+        while done < due && !self.is_full() {
+            self.close_task(thread.closed[done]);
+            done += 1;
+        }
+        thread.closed.drain(..done);
+        thread.closed_earlier = if done == due { thread.closed.len() } else { due - done };
+        done == due
+    }
+
+    /// Records a counter of Tickline's own.
+    pub(super) fn sample(&mut self, ticks: u64, name: &str, value: f64) {
+        static SITE: Site = Site::new(SiteKind::Counter, None, "tickline", Level::Core, ("", 0), &["value"]);
+        let mut values = Vec::new();
+        [Value::Text(name), Value::F64(value)].into_iter().for_each(|value| fields::push(&mut values, value));
+        if let site @ 1.. = SITE.register() {
+            self.events += 1;
+            self.out.begin(ticks, site, &values);
+        }
     }
 
     fn add_field(room: &mut usize, span: &mut Open, field: &[u8]) -> bool {
@@ -297,12 +406,13 @@ impl Ledger {
         if added {
             self.out.encoder.push_untimed(&Record::Fields(span, field));
         } else {
-            self.refusal(crate::clock::ticks()).details += 1;
+            self.refusal().details += 1;
         }
     }
 
     #[cold]
-    fn refusal(&mut self, since: u64) -> &mut Loss {
+    fn refusal(&mut self) -> &mut Loss {
+        let since = self.out.encoder.ticks();
         self.refused.get_or_insert(Loss { cause: LossCause::TooManyOpen, events: 0, details: 0, since })
     }
 
@@ -322,7 +432,7 @@ impl Ledger {
             self.out.current_thread = None;
         }
         self.room += thread.stack.iter().map(Open::charge).sum::<usize>();
-        thread.leave_capture();
+        (thread.stack, thread.is_described) = (Vec::new(), false);
     }
 
     /// Tells a new segment of the open spans. `make_room` is called between them, to write out a full chunk.
@@ -337,8 +447,18 @@ impl Ledger {
         tasks.sort_unstable_by_key(|task| task.started.unwrap_or(task.span.ticks));
         out.switch(&mut Thread::new(TASK_THREAD));
         for task in tasks {
-            out.restate(&task.span);
-            out.encoder.push_untimed(&Record::Detach { depth: 0, task: task.number, waits: task.waits });
+            if task.origin == Origin::Tracing {
+                out.context(Context { task: None, step: task.span.step });
+                out.encoder.push(task.span.ticks, &Record::Switch(TASK_THREAD));
+                out.create(task.number, &task.span);
+            } else {
+                out.restate(&task.span);
+                out.encoder.push_untimed(&Record::Detach {
+                    depth: 0,
+                    task: task.number,
+                    waits: task.origin == Origin::Future,
+                });
+            }
             task.started.inspect(|&ticks| out.encoder.push(ticks, &Record::Start { task: task.number, parent: None }));
             make_room(&mut out.encoder);
         }
@@ -355,4 +475,17 @@ impl Ledger {
             out.context(thread.context);
         }
     }
+}
+
+fn request_event<'a>(entry: Entry<'_>, text: &'a [u8]) -> Option<RequestEvent<'a>> {
+    Some(match entry.kind() {
+        kind::NAMED => RequestEvent::Named(str::from_utf8(text).ok()?),
+        kind::STATE => RequestEvent::State(str::from_utf8(text).ok()?),
+        kind::ARRIVED => RequestEvent::Arrived(entry.small().into()),
+        kind::TOKENS => RequestEvent::Tokens(entry.small().into()),
+        kind::ENDED => {
+            RequestEvent::Ended(*[Ending::Finished, Ending::Cancelled, Ending::Failed].get(entry.small() as usize)?)
+        }
+        _ => return None,
+    })
 }

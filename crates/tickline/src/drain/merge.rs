@@ -71,9 +71,18 @@ impl Streams {
         }
 
         if let Some(capture) = capture {
+            self.settle_closes(capture, false);
             capture.end_round(self);
         }
-        self.all.retain(|stream| !stream.ring.is_finished());
+        self.all.retain(|stream| !stream.ring.is_finished() || stream.thread.has_closes_pending());
+    }
+
+    pub(super) fn settle_closes(&mut self, capture: &mut Capture, all: bool) {
+        for index in 0..self.all.len() {
+            while !capture.ledger.settle_closes(&mut self.all[index].thread, all) {
+                capture.write_chunk(self);
+            }
+        }
     }
 }
 
@@ -93,6 +102,13 @@ impl Stream {
                 }
                 if ledger.is_full() {
                     break Some(Pause::ChunkFull);
+                }
+                if self.thread.has_closes_pending() && entry.tells_time() {
+                    if entry.ticks > others {
+                        break Some(Pause::Until(entry.ticks));
+                    }
+                    ledger.settle_closes(&mut self.thread, true);
+                    continue;
                 }
                 if entry.kind() == kind::BEGIN {
                     let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;

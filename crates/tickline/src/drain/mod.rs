@@ -5,6 +5,7 @@ mod ledger;
 mod merge;
 mod store;
 mod trace;
+mod usage;
 mod watch;
 
 use std::hash::{BuildHasher, RandomState};
@@ -53,6 +54,10 @@ pub(crate) fn run(process: &'static Process, inbox: &Receiver<Command>) {
             Ok(Command::Follow(config, at)) => drain.follow(&config, at),
             Ok(Command::Flush { at, exiting: false, done }) => {
                 drain.round(at);
+                // The closes of `tracing` spans are written a round after they are read.
+                if drain.streams.all.iter().any(|stream| stream.thread.has_closes_pending()) {
+                    drain.round(clock::reading());
+                }
                 drain.traces.when_idle(done);
             }
             Ok(Command::Flush { at, exiting: true, done }) => return drain.exit(at, done),
@@ -109,7 +114,7 @@ impl Drain {
             self.process.set("enable", "0", Source::Limit);
             self.watch.limit_reached(Instant::now());
         }
-        left.min(RECORDING_PERIOD)
+        left.min(RECORDING_PERIOD).min(capture.usage.next_in())
     }
 
     fn exit(mut self, at: Reading, done: Sender<()>) {

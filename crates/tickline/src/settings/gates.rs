@@ -19,7 +19,7 @@ impl Settings {
         self.recording && by_span().unwrap_or_else(|| level <= self.highest_level() && self.admits_domain(domain))
     }
 
-    fn highest_level(&self) -> Level {
+    pub(crate) fn highest_level(&self) -> Level {
         match (self.verbose, self.op_detail) {
             (true, _) => Level::Verbose,
             (_, true) => self.level.max(Level::Detail),

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gates::Gate;
-pub use table::settings_table;
 use table::{SETTINGS, Setting};
+pub use table::{duration, settings_table};
 
 use crate::Level;
 
@@ -37,6 +37,8 @@ pub(crate) struct Settings {
     pub(crate) every_steps: u64,
     pub(crate) timelimit: Option<Duration>,
     pub(crate) steps: Option<u64>,
+    /// The time between samples of CPU and memory use.
+    pub(crate) usage_period: Option<Duration>,
     pub(crate) max_memory: u64,
     pub(crate) max_disk: u64,
     pub(crate) json: bool,

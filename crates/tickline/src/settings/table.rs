@@ -120,6 +120,13 @@ pub(super) static SETTINGS: &[Setting] = &[
         apply: into!(steps, count),
     },
     Setting {
+        variable: "TICKLINE_HOST_USAGE_HZ",
+        key: "host_system_usage_freq",
+        default: Some("0"),
+        help: "Samples the CPU and memory use of the process, its cgroup and the host so often a second, up to 50.",
+        apply: into!(usage_period, period),
+    },
+    Setting {
         variable: "TICKLINE_MAX_MEMORY",
         key: "max_memory",
         default: Some("64MiB"),
@@ -177,8 +184,7 @@ pub(super) fn by_variable(name: &str) -> Option<(&'static Setting, Option<&str>)
 /// Keys of msServiceProfiler that steer parts of it which Tickline does not have.
 pub(super) fn is_unsupported(key: &str) -> bool {
     ["acl", "torch_prof_"].iter().any(|prefix| key.starts_with(prefix))
-        || ["api_filter", "kernel_filter", "metric_enable", "host_system_usage_freq", "npu_memory_usage_freq"]
-            .contains(&key)
+        || ["api_filter", "kernel_filter", "metric_enable", "npu_memory_usage_freq"].contains(&key)
 }
 
 pub(super) fn asks_for_nothing(text: &str) -> bool {
@@ -231,13 +237,25 @@ fn count(text: &str) -> Parsed<Option<u64>> {
     Ok((number >= 1.0).then_some(number as u64))
 }
 
+/// Seconds, or a time with units such as `1.5ms` or `2m 30s`.
+pub fn duration(text: &str) -> Option<Duration> {
+    text.parse()
+        .map_or_else(|_| humantime::parse_duration(text).ok(), |seconds| Duration::try_from_secs_f64(seconds).ok())
+}
+
 fn time_limit(text: &str) -> Parsed<Option<Duration>> {
-    let limit = match text.parse::<f64>() {
-        Ok(..=0.0) => Some(Duration::ZERO),
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
+    let limit = if matches!(text.parse(), Ok(..0.0)) { Some(Duration::ZERO) } else { duration(text) };
     Ok(Some(limit.ok_or("seconds, or a time such as 90s or 5m")?).filter(|limit| !limit.is_zero()))
+}
+
+/// Zero and below mean never.
+fn period(hertz: &str) -> Parsed<Option<Duration>> {
+    match hertz.parse::<f64>() {
+        Ok(hertz @ 0.01..=50.0) => Ok(Some(Duration::from_secs_f64(1.0 / hertz))),
+        Ok(..=0.0) => Ok(None),
+        _ if switch(hertz) == Ok(false) => Ok(None),
+        _ => Err("a number up to 50, or 0 for off"),
+    }
 }
 
 fn size(text: &str, most: u64) -> Option<u64> {

@@ -1,3 +1,4 @@
+pub(crate) mod script;
 mod trace;
 
 use std::ffi::OsStr;
@@ -119,8 +120,13 @@ impl Running {
     }
 
     pub(crate) fn hear(&mut self) -> String {
+        self.line_after(ANSWER)
+    }
+
+    /// The rest of the next line of standard output that starts so.
+    pub(crate) fn line_after(&mut self, start: &str) -> String {
         let mut lines = (&mut self.stdout).lines().map(Result::unwrap);
-        let heard = lines.find_map(|line| Some(line.strip_prefix(ANSWER)?.to_owned()));
+        let heard = lines.find_map(|line| Some(line.strip_prefix(start)?.to_owned()));
         heard.unwrap_or_else(|| panic!("the program ended without an answer: {}", self.stderr()))
     }
 

@@ -107,7 +107,10 @@ impl Trace {
             let (ends, slices) = tracks.entry((slice.pid, slice.tid)).or_default();
             while ends.pop_if(|end| *end < slice.start_ns()).is_some() {}
             assert!(ends.last().is_none_or(|&end| slice.end_ns() < end), "{slice:?} does not nest");
-            assert!(slices.last().is_none_or(|(_, last): &(usize, &Event)| last.start_ns() < slice.start_ns()), "{slice:?} ties");
+            assert!(
+                slices.last().is_none_or(|(_, last): &(usize, &Event)| last.start_ns() < slice.start_ns()),
+                "{slice:?} ties"
+            );
             slices.push((ends.len(), slice));
             ends.push(slice.end_ns());
         }

@@ -1,0 +1,68 @@
+//! Recordings with exact times, for figures that must come out exactly.
+
+use std::path::Path;
+
+use tickline_format::fields::{self, Value};
+use tickline_format::*;
+
+pub(crate) const MS: u64 = 1_000_000;
+
+/// One thread of one process, whose ticks are nanoseconds.
+pub(crate) struct Script {
+    records: Vec<(u64, Record<'static>)>,
+    sites: u32,
+}
+
+impl Script {
+    pub(crate) fn new() -> Self {
+        let mut script = Self { records: Vec::new(), sites: 0 };
+        script.at(0, Record::Thread { number: 1, tid: 1, name: "main" });
+        script
+    }
+
+    pub(crate) fn at(&mut self, ns: u64, record: Record<'static>) {
+        self.records.push((ns, record));
+    }
+
+    /// `chunks` are each a time in milliseconds and a number of tokens.
+    pub(crate) fn request(&mut self, id: &'static str, arrival: u64, prompt: u64, chunks: &[(u64, u64)], end: u64) {
+        let key = RequestKey::new(id, id.parse::<u64>().is_err());
+        let events = [(arrival, RequestEvent::Named(id)), (arrival, RequestEvent::Arrived(prompt))].into_iter();
+        let events = events.chain(chunks.iter().map(|&(at, tokens)| (at, RequestEvent::Tokens(tokens))));
+        for (at, event) in events.chain([(end, RequestEvent::Ended(Ending::Finished))]) {
+            self.at(at * MS, Record::Request(key, event));
+        }
+    }
+
+    pub(crate) fn site(&mut self, kind: SiteKind, name: &str) -> u32 {
+        self.sites += 1;
+        let keys = if kind == SiteKind::Step { vec!["step".into(), "sampled".into()] } else { Vec::new() };
+        let site = Site { kind, name: Some(name.into()), domain: String::new(), file: String::new(), line: 0, keys };
+        self.at(0, Record::Site(self.sites, Box::new(site)));
+        self.sites
+    }
+
+    pub(crate) fn span(&mut self, site: u32, ns: std::ops::Range<u64>, values: &[Value<'_>]) {
+        let mut bytes = Vec::new();
+        values.iter().for_each(|&value| fields::push(&mut bytes, value));
+        self.at(ns.start, Record::Begin { site, fields: bytes.leak() });
+        self.at(ns.end, Record::End { depth: 0 });
+    }
+
+    /// Writes it as a capture in the usual place under `home`.
+    pub(crate) fn save(mut self, home: &Path, pid: u32) {
+        self.records.sort_by_key(|(at, _)| *at);
+        let end = self.records.last().unwrap().0;
+        self.at(end, Record::CaptureEnd);
+        let reading = |ns| Reading { ticks: ns, monotonic_ns: ns, wall_ns: 1_800_000_000_000_000_000 + ns };
+        let mut bytes = segment_start(&Header { pid, label: "script".into(), origin: reading(0), ..Header::default() });
+        for chunk in self.records.chunks(5000) {
+            let mut encoder = Encoder::new(ChunkHead { reading: reading(chunk.last().unwrap().0), restated: false });
+            chunk.iter().for_each(|(at, record)| encoder.push(*at, record));
+            bytes.extend(encoder.finish());
+        }
+        let folder = home.join("tickline-out").join(pid.to_string());
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join(segment_name(0)), bytes).unwrap();
+    }
+}

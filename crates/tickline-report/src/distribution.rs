@@ -1,0 +1,138 @@
+//! Percentiles in bounded memory: exact for as many values as there is room for, and within 0.1% beyond.
+
+/// Each power of two is split into 2^9 buckets, so a bucket's middle is within 2^-10 of all its values.
+const PRECISION_BITS: u32 = 9;
+/// Buckets are allocated in pages, so that a few outliers cost little.
+const PAGE_BUCKETS: usize = 64;
+
+#[derive(Clone, Default)]
+pub(crate) struct Distribution {
+    count: u64,
+    sum: u64,
+    sum_of_squares: u128,
+    min: u64,
+    max: u64,
+    /// All the values, until they move to `pages`.
+    values: Vec<u64>,
+    pages: Vec<Option<Box<[u32; PAGE_BUCKETS]>>>,
+}
+
+/// The figures of a distribution that is not empty.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Figures {
+    pub(crate) mean: f64,
+    /// Of the population, as in vLLM.
+    pub(crate) std: f64,
+    /// At `PERCENTILES`.
+    pub(crate) percentiles: [f64; 4],
+    pub(crate) max: f64,
+    pub(crate) is_exact: bool,
+}
+
+pub(crate) const PERCENTILES: [f64; 4] = [50.0, 90.0, 99.0, 99.9];
+
+#[inline(always)]
+fn bucket_of(value: u64) -> usize {
+    let shift = (value | 1 << PRECISION_BITS).ilog2() - PRECISION_BITS;
+    ((shift as usize) << PRECISION_BITS) + (value >> shift) as usize
+}
+
+fn middle_of(bucket: usize) -> f64 {
+    let shift = (bucket >> PRECISION_BITS).saturating_sub(1);
+    let lowest = ((bucket - (shift << PRECISION_BITS)) as u64) << shift;
+    lowest as f64 + ((1_u64 << shift) - 1) as f64 / 2.0
+}
+
+impl Distribution {
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(crate) fn sum(&self) -> u64 {
+        self.sum
+    }
+
+    pub(crate) fn max(&self) -> u64 {
+        self.max
+    }
+
+    /// It stays exact while it has fewer than `most_exact` values.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, value: u64, most_exact: usize) {
+        (self.min, self.max) = (if self.count == 0 { value } else { self.min.min(value) }, self.max.max(value));
+        self.count += 1;
+        self.sum = self.sum.saturating_add(value);
+        self.sum_of_squares = self.sum_of_squares.saturating_add(u128::from(value).pow(2));
+        if self.pages.is_empty() && self.values.len() < most_exact {
+            self.values.push(value);
+        } else {
+            if !self.values.is_empty() {
+                self.leave_exactness();
+            }
+            self.count_in(bucket_of(value), 1);
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self, most_exact: usize) {
+        if other.pages.is_empty() {
+            return other.values.iter().for_each(|&value| self.add(value, most_exact));
+        }
+        self.leave_exactness();
+        other.buckets().for_each(|(bucket, count)| self.count_in(bucket, count));
+        (self.min, self.max) =
+            (if self.count == 0 { other.min } else { self.min.min(other.min) }, self.max.max(other.max));
+        self.count += other.count;
+        self.sum = self.sum.saturating_add(other.sum);
+        self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+    }
+
+    #[cold]
+    fn leave_exactness(&mut self) {
+        std::mem::take(&mut self.values).into_iter().for_each(|value| self.count_in(bucket_of(value), 1));
+    }
+
+    #[inline(always)]
+    fn count_in(&mut self, bucket: usize, count: u32) {
+        let page =
+            crate::entry(&mut self.pages, bucket / PAGE_BUCKETS).get_or_insert_with(|| Box::new([0; PAGE_BUCKETS]));
+        page[bucket % PAGE_BUCKETS] = page[bucket % PAGE_BUCKETS].saturating_add(count);
+    }
+
+    /// Those with a count, in order.
+    fn buckets(&self) -> impl Iterator<Item = (usize, u32)> {
+        let pages =
+            self.pages.iter().enumerate().filter_map(|(index, page)| Some((index * PAGE_BUCKETS, page.as_deref()?)));
+        pages.flat_map(|(first, page)| (first..).zip(page.iter().copied())).filter(|&(_, count)| count > 0)
+    }
+
+    /// The value that `rank` others come before.
+    fn at_rank(&self, rank: u64) -> f64 {
+        if let Some(&value) = self.values.get(rank as usize) {
+            return value as f64;
+        }
+        let mut seen = 0;
+        let bucket = self.buckets().find(|&(_, count)| (seen += u64::from(count), seen > rank).1);
+        bucket.map_or(f64::MAX, |(bucket, _)| middle_of(bucket)).clamp(self.min as f64, self.max as f64)
+    }
+
+    /// Percentiles are interpolated as NumPy's are by default.
+    pub(crate) fn figures(&mut self) -> Option<Figures> {
+        let last = self.count.checked_sub(1)?;
+        self.values.sort_unstable();
+        let percentile = |percent: f64| {
+            let rank = percent / 100.0 * last as f64;
+            let (below, above) = (self.at_rank(rank as u64), self.at_rank(last.min(rank as u64 + 1)));
+            below + (above - below) * rank.fract()
+        };
+        let (count, square_of_sum) = (u128::from(self.count), u128::from(self.sum).pow(2));
+        let spread = self.sum_of_squares.saturating_sub(square_of_sum / count) as f64
+            - (square_of_sum % count) as f64 / count as f64;
+        Some(Figures {
+            mean: self.sum as f64 / self.count as f64,
+            std: (spread.max(0.0) / self.count as f64).sqrt(),
+            percentiles: PERCENTILES.map(percentile),
+            max: self.max as f64,
+            is_exact: self.pages.is_empty(),
+        })
+    }
+}

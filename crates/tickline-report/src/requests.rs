@@ -1,0 +1,139 @@
+//! Gathers each request's output, and picks one process's view of a request that several saw.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+use tickline_format::{Ending, RequestKey};
+use tickline_timeline::{Chunk, Interval, Served};
+
+use crate::distribution::Distribution;
+use crate::entry;
+use crate::serving::Totals;
+
+/// For the gaps of one request. Many may be live at once.
+const MOST_EXACT: usize = 8192;
+/// How long after a request's end another process may still speak of it.
+const GRACE_NS: u64 = 2_000_000_000;
+/// The most ended requests that wait for that.
+const MAX_WAITING: usize = 50_000;
+
+/// One request's chunks.
+#[derive(Default)]
+pub(crate) struct Output {
+    /// The times of the first and the last.
+    pub(crate) time: Option<Interval>,
+    pub(crate) chunk_tokens: Distribution,
+    pub(crate) gaps: Distribution,
+    /// How much each gap differs from the one before.
+    pub(crate) jitter: Distribution,
+    last_gap: Option<u64>,
+}
+
+/// What one process saw of a request.
+pub(crate) struct View {
+    pub(crate) id: String,
+    pub(crate) time: Interval,
+    pub(crate) arrival: Option<(u64, u64)>,
+    pub(crate) scheduled: Option<u64>,
+    pub(crate) ending: Option<Ending>,
+    pub(crate) output: Output,
+}
+
+/// What the processes have said of one id.
+#[derive(Default)]
+struct Contest {
+    /// The processes that are still putting it out.
+    writers: u32,
+    /// Each with its process, by when it was first seen.
+    views: VecDeque<(usize, View)>,
+}
+
+impl Contest {
+    /// Takes the views of the oldest request with this id, if it ended by `due`, and returns the one that counts.
+    fn decide(&mut self, due: u64) -> Option<View> {
+        // A process that comes a second time is using the id for a new request.
+        let is_repeat = |&index: &usize| self.views.range(..index).any(|earlier| earlier.0 == self.views[index].0);
+        let count = (0..self.views.len()).find(is_repeat).or((self.writers == 0).then_some(self.views.len()))?;
+        if self.views.range(..count).any(|(_, view)| view.time.end > due) {
+            return None;
+        }
+        // The first to see it, among those that record its output.
+        self.views.drain(..count).map(|(_, view)| view).min_by_key(|view| view.output.time.is_none())
+    }
+}
+
+pub(crate) struct Requests {
+    has_several_processes: bool,
+    /// By process and slot.
+    outputs: Vec<Vec<Output>>,
+    contests: HashMap<RequestKey, Contest>,
+    /// When each ended in some process.
+    waiting: VecDeque<(u64, RequestKey)>,
+    totals: Totals,
+}
+
+impl Requests {
+    pub(crate) fn new(processes: usize, totals: Totals) -> Self {
+        let (outputs, contests, waiting) = Default::default();
+        Self { has_several_processes: processes > 1, outputs, contests, waiting, totals }
+    }
+
+    fn is_contested(&self, key: RequestKey) -> bool {
+        self.has_several_processes && key.is_text()
+    }
+
+    pub(crate) fn add_chunk(&mut self, chunk: &Chunk<'_>) {
+        let is_contested = self.is_contested(chunk.key);
+        let output = entry(entry(&mut self.outputs, chunk.process.index), chunk.slot);
+        output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+        let Some(time) = &mut output.time else {
+            output.time = Some(Interval { start: chunk.at, end: chunk.at });
+            if is_contested {
+                self.contests.entry(chunk.key).or_default().writers += 1;
+            }
+            return;
+        };
+        let gap = chunk.at - std::mem::replace(&mut time.end, chunk.at);
+        output.gaps.add(gap, MOST_EXACT);
+        if let Some(last_gap) = output.last_gap.replace(gap) {
+            output.jitter.add(gap.abs_diff(last_gap), MOST_EXACT);
+        }
+    }
+
+    pub(crate) fn add(&mut self, served: &Served<'_>) {
+        let Served { process, slot, key, id, time, arrival, scheduled, ending } = *served;
+        let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
+        let view = View { id: id.to_owned(), time, arrival, scheduled, ending, output };
+        if !self.is_contested(key) {
+            return self.totals.add(view);
+        }
+        let contest = self.contests.entry(key).or_default();
+        contest.writers = contest.writers.saturating_sub(view.output.time.is_some().into());
+        contest
+            .views
+            .insert(contest.views.partition_point(|(_, other)| other.time.start <= time.start), (process.index, view));
+        self.waiting.push_back((time.end, key));
+    }
+
+    /// Counts the requests of which no process will say more.
+    pub(crate) fn settle(&mut self, now: u64) {
+        let due = now.saturating_sub(GRACE_NS);
+        while let Some(&(end, key)) = self.waiting.front()
+            && (end <= due || self.waiting.len() > MAX_WAITING)
+        {
+            self.waiting.pop_front();
+            if let Entry::Occupied(mut contest) = self.contests.entry(key) {
+                std::iter::from_fn(|| contest.get_mut().decide(due.max(end))).for_each(|view| self.totals.add(view));
+                if contest.get().writers == 0 && contest.get().views.is_empty() {
+                    contest.remove();
+                }
+            }
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Totals {
+        self.settle(u64::MAX);
+        self.totals
+    }
+}

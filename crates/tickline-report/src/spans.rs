@@ -1,0 +1,193 @@
+//! Statistics for each name of span.
+
+use foldhash::HashMap;
+use serde::Serialize;
+use tickline_format::SiteKind;
+use tickline_timeline::{Outcome, Slice};
+
+use crate::distribution::Distribution;
+use crate::{entry, ms};
+
+/// Further names are counted together.
+const MAX_NAMES: usize = 20_000;
+const OTHER_NAMES: &str = "(other names)";
+
+/// Exact values take up to 16 bytes each as their lists grow. The names share room for so many.
+const MOST_EXACT_IN_ALL: usize = 2_000_000;
+const MOST_EXACT: usize = 100_000;
+
+#[derive(Serialize)]
+pub(crate) struct Row {
+    pub(crate) name: String,
+    pub(crate) domain: String,
+    pub(crate) is_step: bool,
+    pub(crate) count: u64,
+    pub(crate) total_ms: f64,
+    pub(crate) self_ms: f64,
+    pub(crate) mean_ms: Option<f64>,
+    pub(crate) p50_ms: Option<f64>,
+    pub(crate) p90_ms: Option<f64>,
+    pub(crate) p99_ms: Option<f64>,
+    #[serde(rename = "p99.9_ms")]
+    pub(crate) p999_ms: Option<f64>,
+    pub(crate) max_ms: Option<f64>,
+    pub(crate) exact: bool,
+    pub(crate) busy_ms: Option<f64>,
+    pub(crate) unfinished: u64,
+    pub(crate) cancelled: u64,
+    /// Of the kinds of step that it runs in, the share whose inside was kept.
+    pub(crate) share_of_steps: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct EventRow {
+    pub(crate) name: String,
+    pub(crate) domain: String,
+    pub(crate) count: u64,
+}
+
+/// A process and the number of a site in it.
+type StepSite = (usize, u32);
+
+struct Stats {
+    name: String,
+    domain: String,
+    kind: SiteKind,
+    durations: Distribution,
+    self_ns: u64,
+    busy_ns: Option<u64>,
+    unfinished: u64,
+    cancelled: u64,
+    /// Where it was seen, the latest last.
+    step_sites: Vec<StepSite>,
+}
+
+#[derive(Default)]
+enum SiteIndex {
+    #[default]
+    Unseen,
+    Fixed(usize),
+    ByName(HashMap<String, usize>),
+}
+
+#[derive(Default)]
+pub(crate) struct Spans {
+    all: Vec<Stats>,
+    /// Sites with the same name, domain and kind count together.
+    by_name: HashMap<(String, String, u8), usize>,
+    /// By process and site.
+    by_site: Vec<Vec<SiteIndex>>,
+    /// How many steps there were, and how many of them with their inside.
+    steps: HashMap<StepSite, (u64, u64)>,
+}
+
+impl Spans {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, slice: &Slice<'_>) {
+        let index = match self.by_site.get(slice.process.index).and_then(|sites| sites.get(slice.site_index)) {
+            Some(&SiteIndex::Fixed(index)) => index,
+            _ => self.look_up(slice),
+        };
+        let most_exact = MOST_EXACT.min(MOST_EXACT_IN_ALL >> self.all.len().next_power_of_two().ilog2());
+        let stats = &mut self.all[index];
+        let (mut step, mut self_ns) = (slice.step, slice.self_ns);
+        if let Some((own, has_inside)) = slice.as_step() {
+            let (all, with_inside) = self.steps.entry((slice.process.index, own.site)).or_default();
+            (*all, *with_inside) = (*all + 1, *with_inside + u64::from(has_inside));
+            // Without its children, all of a step would pass for its own time.
+            (step, self_ns) = (Some(own), if has_inside { self_ns } else { 0 });
+        }
+        if let Some(site) = step.map(|step| (slice.process.index, step.site))
+            && stats.step_sites.last() != Some(&site)
+        {
+            stats.step_sites.retain(|&other| other != site);
+            stats.step_sites.push(site);
+        }
+        match slice.outcome {
+            Outcome::Unfinished => stats.unfinished += 1,
+            Outcome::Cancelled => stats.cancelled += 1,
+            Outcome::Ended | Outcome::Moment => {
+                stats.durations.add(slice.time.duration(), most_exact);
+                stats.self_ns = stats.self_ns.saturating_add(self_ns);
+                if let Some(busy) = slice.busy_ns {
+                    stats.busy_ns = Some(busy.saturating_add(stats.busy_ns.unwrap_or(0)));
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, slice: &Slice<'_>) -> usize {
+        let site = entry(entry(&mut self.by_site, slice.process.index), slice.site_index);
+        let mut name = slice.name();
+        if let SiteIndex::ByName(known) = site {
+            let is_full = self.all.len() >= MAX_NAMES;
+            if let Some(&index) = known.get(name).or_else(|| known.get(OTHER_NAMES).filter(|_| is_full)) {
+                return index;
+            }
+            name = if is_full { OTHER_NAMES } else { name };
+        }
+
+        let (domain, kind) = (slice.site.domain.clone(), slice.site.kind);
+        let index = *self.by_name.entry((name.to_owned(), domain.clone(), kind as u8)).or_insert(self.all.len());
+        if index == self.all.len() {
+            let (durations, step_sites) = Default::default();
+            let name = name.to_owned();
+            self.all.push(Stats {
+                name,
+                domain,
+                kind,
+                durations,
+                self_ns: 0,
+                busy_ns: None,
+                unfinished: 0,
+                cancelled: 0,
+                step_sites,
+            });
+        }
+        match site {
+            SiteIndex::ByName(known) => _ = known.insert(name.to_owned(), index),
+            _ if slice.site.name.is_some() => *site = SiteIndex::Fixed(index),
+            _ => *site = SiteIndex::ByName(HashMap::from_iter([(name.to_owned(), index)])),
+        }
+        index
+    }
+
+    /// The longest in all first.
+    pub(crate) fn finish(mut self, notes: &mut Vec<String>) -> (Vec<Row>, Vec<EventRow>) {
+        if self.all.len() > MAX_NAMES {
+            notes.push(format!("Names beyond the first {MAX_NAMES} are counted as {OTHER_NAMES}."));
+        }
+        self.all.sort_by_key(|stats| std::cmp::Reverse((stats.durations.sum(), stats.durations.count())));
+        let (spans, events): (Vec<_>, Vec<_>) = self.all.into_iter().partition(|stats| stats.kind.has_duration());
+        let row = |mut stats: Stats| {
+            let figures = stats.durations.figures();
+            let [p50_ms, p90_ms, p99_ms, p999_ms] =
+                [0, 1, 2, 3].map(|index| figures.map(|it| ms(it.percentiles[index])));
+            let steps = stats.step_sites.iter().filter_map(|site| self.steps.get(site));
+            let (all, with_inside) = steps.fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1));
+            Row {
+                name: stats.name,
+                domain: stats.domain,
+                is_step: stats.kind == SiteKind::Step,
+                count: stats.durations.count(),
+                total_ms: ms(stats.durations.sum() as f64),
+                self_ms: ms(stats.self_ns as f64),
+                mean_ms: figures.map(|figures| ms(figures.mean)),
+                p50_ms,
+                p90_ms,
+                p99_ms,
+                p999_ms,
+                max_ms: figures.map(|figures| ms(figures.max)),
+                exact: figures.is_none_or(|figures| figures.is_exact),
+                busy_ms: stats.busy_ns.map(|ns| ms(ns as f64)),
+                unfinished: stats.unfinished,
+                cancelled: stats.cancelled,
+                share_of_steps: (all > 0).then(|| with_inside as f64 / all as f64),
+            }
+        };
+        let event_row =
+            |stats: Stats| EventRow { count: stats.durations.count(), name: stats.name, domain: stats.domain };
+        (spans.into_iter().map(row).collect(), events.into_iter().map(event_row).collect())
+    }
+}

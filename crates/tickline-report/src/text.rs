@@ -1,0 +1,163 @@
+//! The report as tables for a terminal.
+
+use std::fmt::{self, Display, Formatter};
+
+use comfy_table::{CellAlignment, Table};
+use tickline_timeline::printable;
+
+use crate::Report;
+use crate::serving::{METRICS, SERVER_SIDE, Serving};
+use crate::spans::Row;
+
+const MAX_ROWS: usize = 100;
+const MAX_NAME_CHARS: usize = 60;
+const INEXACT: &str = "Percentiles of many values are within 0.1%; all other figures are exact.";
+
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let mut notes = self.notes.clone();
+        if self.warmup_ms > 0.0 {
+            notes.push(format!("All that began in the first {} ms is left out as warm-up.", number(self.warmup_ms)));
+        }
+        if let Some(serving) = &self.serving {
+            write_serving(out, serving)?;
+        }
+        if self.spans.is_empty() {
+            writeln!(out, "No spans.")?;
+        } else {
+            write_spans(out, &self.spans, &mut notes)?;
+        }
+        if !self.events.is_empty() {
+            let rows = self.events.iter().take(MAX_ROWS).map(|event| vec![name(&event.name), event.count.to_string()]);
+            writeln!(out, "\n{}", table(&["Events", "count"], rows))?;
+        }
+        if self.spans.len().max(self.events.len()) > MAX_ROWS {
+            notes.push(format!("A table shows its first {MAX_ROWS} rows; --json gives all."));
+        }
+        if self.spans.iter().any(|row| !row.exact) || self.serving.as_ref().is_some_and(|serving| !serving.exact) {
+            notes.push(INEXACT.to_owned());
+        }
+        notes.extend(
+            self.lost
+                .iter()
+                .map(|lost| format!("{} events and {} details were lost: {}.", lost.events, lost.details, lost.cause)),
+        );
+        if !notes.is_empty() {
+            writeln!(out)?;
+        }
+        notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))
+    }
+}
+
+fn write_serving(out: &mut Formatter<'_>, serving: &Serving) -> fmt::Result {
+    let counts = &serving.counts;
+    let (input, output) = (counts.total_input_tokens, counts.total_output_tokens);
+    writeln!(
+        out,
+        "Requests: {} completed in {} s, with {input} prompt and {output} output tokens",
+        counts.completed,
+        number(serving.duration)
+    )?;
+    let apart = [
+        (counts.failed, "failed"),
+        (counts.cancelled, "cancelled"),
+        (counts.partly_seen, "seen only in part"),
+        (counts.in_warmup, "in the warm-up"),
+    ];
+    let apart: Vec<_> =
+        apart.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    if !apart.is_empty() {
+        writeln!(out, "Left out of the figures: {}", apart.join(", "))?;
+    }
+    let [requests, output, total] =
+        [serving.request_throughput, serving.output_throughput, serving.total_token_throughput].map(number);
+    writeln!(
+        out,
+        "Throughput of the whole server: {requests} requests/s, {output} output tokens/s, {total} tokens/s with prompts"
+    )?;
+    if let Some(goodput) = serving.request_goodput {
+        writeln!(out, "Goodput: {} requests/s met every limit", number(goodput))?;
+    }
+
+    let measured = || METRICS.iter().zip(serving.figures).filter_map(|(metric, figures)| Some((metric, figures?)));
+    let rows = measured().map(|(metric, figures)| {
+        let values = [figures.mean].into_iter().chain(figures.percentiles).chain([figures.max]);
+        [metric.title.to_owned()].into_iter().chain(values.map(number)).collect()
+    });
+    writeln!(out, "\n{}\n\n{SERVER_SIDE}", table(&["", "mean", "P50", "P90", "P99", "P99.9", "max"], rows))?;
+    measured()
+        .try_for_each(|(metric, _)| writeln!(out, "  {}: {}", metric.title.trim_end_matches(", ms"), metric.meaning))?;
+    if !serving.itl_and_tpot.is_empty() {
+        writeln!(out)?;
+    }
+    serving.itl_and_tpot.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    writeln!(out)
+}
+
+fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) -> fmt::Result {
+    let spans = &spans[..spans.len().min(MAX_ROWS)];
+    let share = |row: &Row| row.share_of_steps.filter(|&share| share < 1.0);
+    let remarks = |row: &Row| {
+        let is_ambiguous = spans.iter().any(|other| other.name == row.name && other.domain != row.domain);
+        let remarks = [
+            row.is_step.then(|| "step".to_owned()),
+            (is_ambiguous && !row.domain.is_empty()).then(|| name(&row.domain)),
+            share(row)
+                .map(|share| format!("{}in {:.1}% of steps", if row.is_step { "self " } else { "" }, 100.0 * share)),
+            row.busy_ms.map(|busy| format!("busy {}", number(busy))),
+            (row.unfinished > 0).then(|| format!("{} unfinished", row.unfinished)),
+            (row.cancelled > 0).then(|| format!("{} cancelled", row.cancelled)),
+        ];
+        remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    };
+    let rows = spans.iter().map(|row| {
+        let times = [
+            Some(row.total_ms),
+            Some(row.self_ms),
+            row.mean_ms,
+            row.p50_ms,
+            row.p90_ms,
+            row.p99_ms,
+            row.p999_ms,
+            row.max_ms,
+        ];
+        let times = times.map(|time| time.map_or("-".to_owned(), number));
+        [name(&row.name), row.count.to_string()].into_iter().chain(times).chain([remarks(row)]).collect()
+    });
+    writeln!(
+        out,
+        "{}",
+        table(&["Spans, ms", "count", "total", "self", "mean", "P50", "P90", "P99", "P99.9", "max", ""], rows)
+    )?;
+    if spans.iter().any(|row| share(row).is_some()) {
+        notes.push("Sampling kept the inside of only some steps. Counts and totals cover the share given, and are not scaled up.".into());
+    }
+    if spans.iter().any(|row| row.unfinished + row.cancelled > 0) {
+        notes.push("Unfinished and cancelled spans are in no figure.".into());
+    }
+    Ok(())
+}
+
+/// Columns with a heading hold numbers, apart from the first.
+fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(headings).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if index > 0 && !headings[index].is_empty() {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+fn name(text: &str) -> String {
+    let text = printable(text);
+    text.char_indices().nth(MAX_NAME_CHARS).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// Three or four digits that count, down to a nanosecond in milliseconds.
+fn number(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.log10().floor()).clamp(0.0, 6.0) };
+    format!("{value:.*}", if value >= 1000.0 { 0 } else { (decimals as usize).max(usize::from(value != 0.0)) })
+}

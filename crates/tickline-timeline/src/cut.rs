@@ -1,0 +1,151 @@
+//! A part of a timeline: a stretch of time, some steps, or one request.
+
+use std::ops::RangeInclusive;
+
+use foldhash::{HashMap, HashSet};
+use tickline_format::{RequestKey, StepRef};
+
+use crate::tracks::MAX_DEPTH;
+use crate::{Arrow, Error, Interval, Process, Sample, Sink, Slice, Timeline};
+
+/// The most counters whose value from before the window is carried into it.
+const MAX_CARRIED: usize = 4096;
+
+/// Which part.
+#[derive(Clone, Debug)]
+pub struct Cut {
+    window: Interval,
+    request: Option<Focus>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Focus {
+    keys: Vec<RequestKey>,
+    /// By process.
+    steps: HashSet<(usize, StepRef)>,
+    /// The serials of the slices that name the request.
+    batches: HashSet<(usize, u64)>,
+}
+
+/// Finds where the slices lie that a function picks.
+struct Search<F> {
+    picks: F,
+    found: Option<Interval>,
+}
+
+impl<F: FnMut(&Slice<'_>) -> bool> Sink for Search<F> {
+    fn slice(&mut self, slice: &Slice<'_>) {
+        if (self.picks)(slice) {
+            let earlier = self.found.unwrap_or(slice.drawn);
+            self.found =
+                Some(Interval { start: earlier.start.min(slice.drawn.start), end: earlier.end.max(slice.drawn.end) });
+        }
+    }
+}
+
+fn search(timeline: &Timeline, picks: impl FnMut(&Slice<'_>) -> bool) -> Result<Option<Interval>, Error> {
+    let mut search = Search { picks, found: None };
+    timeline.walk(&mut search, drop)?;
+    Ok(search.found)
+}
+
+impl Cut {
+    /// What overlaps `window`.
+    pub fn time(window: Interval) -> Self {
+        Self { window, request: None }
+    }
+
+    /// The time of the steps with these numbers, if there are any.
+    pub fn steps(timeline: &Timeline, numbers: RangeInclusive<u64>) -> Result<Option<Self>, Error> {
+        let picks = |slice: &Slice<'_>| slice.as_step().is_some_and(|(step, _)| numbers.contains(&step.number));
+        Ok(search(timeline, picks)?.map(Self::time))
+    }
+
+    /// The request with this id, if there is one, and the steps and spans that name it with all that they cover.
+    pub fn request(timeline: &Timeline, id: &str) -> Result<Option<Self>, Error> {
+        let mut focus =
+            Focus { keys: [true, false].map(|is_text| RequestKey::new(id, is_text)).into(), ..Focus::default() };
+        let picks = |slice: &Slice<'_>| {
+            let serves = slice.members().any(|member| focus.keys.contains(&member.key));
+            if serves {
+                focus.batches.insert((slice.process.index, slice.serial));
+                focus.steps.extend(slice.as_step().map(|(step, _)| (slice.process.index, step)));
+            }
+            serves || slice.request.is_some_and(|key| focus.keys.contains(&key))
+        };
+        Ok(search(timeline, picks)?.map(|window| Self { window, request: Some(focus) }))
+    }
+
+    /// What is left of it in `window`, if anything.
+    pub fn narrowed(self, window: Interval) -> Option<Self> {
+        let window = Interval { start: self.window.start.max(window.start), end: self.window.end.min(window.end) };
+        (window.start <= window.end).then_some(Self { window, ..self })
+    }
+
+    /// A sink that hands this part on to `sink`.
+    pub fn apply<S: Sink>(self, sink: &mut S) -> impl Sink {
+        Within { cut: self, sink, carried: HashMap::default() }
+    }
+
+    fn holds(&self, at: u64) -> bool {
+        (self.window.start..=self.window.end).contains(&at)
+    }
+}
+
+struct Within<'a, S> {
+    cut: Cut,
+    sink: &'a mut S,
+    /// By process, the time and value of each counter's last sample before the window.
+    carried: HashMap<usize, HashMap<String, (u64, f64)>>,
+}
+
+impl<S: Sink> Sink for Within<'_, S> {
+    fn slice(&mut self, slice: &Slice<'_>) {
+        let (window, process) = (self.cut.window, slice.process.index);
+        let is_wanted = |focus: &Focus| match slice.request {
+            Some(key) => focus.keys.contains(&key),
+            None if slice.is_derived() || focus.batches.contains(&(process, slice.serial)) => true,
+            None => slice.step.is_some_and(|step| focus.steps.contains(&(process, step))),
+        };
+        if slice.drawn.end < window.start
+            || slice.drawn.start > window.end
+            || !self.cut.request.as_ref().is_none_or(is_wanted)
+        {
+            return;
+        }
+        // A long slice would stretch the picture. Outer ones are clipped further out, so that they still nest.
+        let margin = (MAX_DEPTH + 1).saturating_sub(slice.depth) as u64;
+        let start = slice.drawn.start.max(window.start.saturating_sub(margin));
+        let drawn = Interval { start, end: slice.drawn.end.min(window.end.saturating_add(margin)) };
+        self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, ..*slice });
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) {
+        if self.cut.holds(sample.at) {
+            self.sink.sample(sample);
+        } else if sample.at < self.cut.window.start {
+            let carried = self.carried.entry(sample.process.index).or_default();
+            sample.keep_if_latest(carried, MAX_CARRIED);
+        }
+    }
+
+    fn arrow(&mut self, arrow: &Arrow<'_>) {
+        let is_wanted = self.cut.request.as_ref().is_none_or(|focus| focus.keys.contains(&arrow.key));
+        if is_wanted && self.cut.holds(arrow.request.at) && self.cut.holds(arrow.batch.at) {
+            self.sink.arrow(arrow);
+        }
+    }
+
+    fn process_ended(&mut self, process: &Process, end: u64) {
+        let mut carried: Vec<_> = self.carried.remove(&process.index).into_iter().flatten().collect();
+        carried.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        for (name, (_, value)) in carried.into_iter().filter(|_| self.cut.window.start <= end) {
+            self.sink.sample(&Sample { process, name: &name, at: self.cut.window.start, value });
+        }
+        self.sink.process_ended(process, end.min(self.cut.window.end));
+    }
+
+    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
+        self.sink.checkpoint(now)
+    }
+}

@@ -1,0 +1,221 @@
+//! The records of one process to its slices.
+
+mod canvas;
+mod requests;
+mod spans;
+mod visits;
+
+use canvas::{Canvas, Derived};
+use foldhash::HashMap;
+pub(crate) use requests::Names;
+use requests::Requests;
+use spans::{Link, Open};
+use tickline_format::fields::{self, Value};
+use tickline_format::{LossCause, Record, SpanRef, StepRef};
+use visits::Visit;
+
+use crate::clock::Clock;
+use crate::{Interval, Lost, LostTo, Outcome, Process, Sink};
+
+/// The most bytes of members that one span keeps, which is some 100,000 of them.
+const MAX_MEMBER_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+struct Thread {
+    track: usize,
+    /// Its open spans, outermost first.
+    stack: Vec<usize>,
+    /// The `tracing` spans that it is inside, outermost first.
+    visits: Vec<Visit>,
+    task: Option<Link>,
+    step: Option<StepRef>,
+}
+
+pub(crate) struct State {
+    pub(crate) clock: Clock,
+    /// What was met or reported as lost, counted as the recorder counts it.
+    pub(crate) events: u64,
+    pub(crate) lost: Vec<Lost>,
+    pub(crate) has_ended: bool,
+    /// While restated spans are read: those that began before this time have been cut off once already.
+    pub(crate) restating_after: Option<u64>,
+    canvas: Canvas,
+    requests: Requests,
+    open: Vec<Open>,
+    unused: Vec<usize>,
+    last_serial: u64,
+    /// The current thread is out of `threads`, so that reaching it costs nothing.
+    current: Option<(u32, Thread)>,
+    threads: HashMap<u32, Thread>,
+    tasks: HashMap<u32, usize>,
+}
+
+impl State {
+    pub(crate) fn new(process: Process, clock: Clock) -> Self {
+        Self {
+            clock,
+            events: 0,
+            lost: Vec::new(),
+            has_ended: false,
+            restating_after: None,
+            canvas: Canvas::new(process),
+            requests: Requests::default(),
+            open: Vec::new(),
+            unused: Vec::new(),
+            last_serial: 0,
+            current: None,
+            threads: HashMap::default(),
+            tasks: HashMap::default(),
+        }
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.canvas.process
+    }
+
+    /// Returns `None` for a record that makes no sense where it stands.
+    #[inline(always)]
+    pub(crate) fn apply(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        let at = self.clock.at(ticks);
+        match record {
+            Record::Begin { site, fields } => self.begin(site, fields, at, sink),
+            Record::End { depth } => {
+                let span = self.take_from_thread(depth)?;
+                self.end(span, at, Outcome::Ended, None, sink);
+                Some(())
+            }
+            record => self.apply_rare(at, record, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn apply_rare<S: Sink>(&mut self, at: u64, record: Record<'_>, sink: &mut S) -> Option<()> {
+        match record {
+            Record::Site(number, site) => self.canvas.describe(number, *site)?,
+            Record::Thread { number, tid, name } => {
+                self.put_thread_back();
+                let thread = self.threads.remove(&number);
+                let new_thread = || Thread { track: self.canvas.tracks.add_thread(tid, name), ..Thread::default() };
+                self.current = Some((number, thread.unwrap_or_else(new_thread)));
+            }
+            Record::Switch(number) => {
+                self.put_thread_back();
+                self.current = Some(self.threads.remove_entry(&number)?);
+            }
+            Record::ThreadExit => {
+                let (_, thread) = self.current.take()?;
+                let track = thread.track;
+                self.cut_thread_off(thread, at, sink);
+                self.canvas.tracks.remove_thread(track);
+            }
+            Record::Context(context) => {
+                let task = context.task.and_then(|task| self.task_link(task));
+                let thread = &mut self.current.as_mut()?.1;
+                (thread.task, thread.step) = (task, context.step);
+            }
+            Record::Fields(span, field) => {
+                let span = self.find(span)?;
+                self.open[span].is_amended = true;
+                fields::update(&mut self.open[span].fields, field);
+            }
+            Record::Members(span, members) => {
+                let span = self.find(span)?;
+                let open = &mut self.open[span];
+                self.requests.named_in_batch::<S>(members, self.canvas.is_step(open.site).then_some((open.start, at)));
+                if S::DRAWS && open.members.len() + members.len() <= MAX_MEMBER_BYTES {
+                    open.members.extend_from_slice(members);
+                }
+            }
+            Record::Detach { depth, task, waits } => self.detach::<S>(depth, task, waits)?,
+            Record::Start { task, parent } => self.start::<S>(task, parent, at)?,
+            Record::Finish { task, busy, cancelled } => {
+                let span = self.tasks.remove(&task).filter(|&span| self.open[span].visited.is_none())?;
+                let busy = self.open[span].is_future.then(|| self.clock.length(busy));
+                self.end(span, at, if cancelled { Outcome::Cancelled } else { Outcome::Ended }, busy, sink);
+            }
+            Record::Create { task, site, fields } => self.create(task, site, fields, at)?,
+            Record::Enter(task) => self.enter::<S>(task, at)?,
+            Record::Exit(task) => self.exit::<S>(task, at)?,
+            Record::Close(task) => {
+                let span = self.tasks.remove(&task)?;
+                self.close(span, None, sink)?;
+            }
+            Record::Request(key, event) => self.events += self.requests.apply(key, event, at, &mut self.canvas, sink),
+            Record::Loss(loss) => {
+                let time = Interval { start: self.clock.at(loss.since).min(at), end: at };
+                let to = match loss.cause {
+                    LossCause::RingsFull => LostTo::RingsFull,
+                    LossCause::TooManyOpen => LostTo::TooManyOpen,
+                };
+                if to == LostTo::RingsFull {
+                    self.requests.spoil(time);
+                }
+                self.lose(Lost { to, events: loss.events, details: loss.details }, time, sink);
+            }
+            Record::CaptureEnd => self.has_ended = true,
+            Record::Label(_) | Record::Begin { .. } | Record::End { .. } => {}
+        }
+        Some(())
+    }
+
+    fn put_thread_back(&mut self) {
+        if let Some((number, thread)) = self.current.take() {
+            self.threads.insert(number, thread);
+        }
+    }
+
+    fn find(&self, span: SpanRef) -> Option<usize> {
+        match span {
+            SpanRef::Depth(depth) => self.current.as_ref()?.1.stack.iter().nth_back(depth as usize).copied(),
+            SpanRef::Task(task) => self.tasks.get(&task).copied(),
+        }
+    }
+
+    #[inline(always)]
+    fn take_from_thread(&mut self, depth: u32) -> Option<usize> {
+        let stack = &mut self.current.as_mut()?.1.stack;
+        if depth == 0 { stack.pop() } else { Some(stack.remove(stack.len().checked_sub(depth as usize + 1)?)) }
+    }
+
+    /// Ends what a thread has open, innermost first.
+    fn cut_thread_off<S: Sink>(&mut self, mut thread: Thread, at: u64, sink: &mut S) {
+        loop {
+            if let Some(visit) = thread.visits.pop_if(|visit| visit.spans_outside >= thread.stack.len()) {
+                self.end_visit::<S>(visit, at);
+            } else if let Some(span) = thread.stack.pop() {
+                self.cut_off(span, at, sink);
+            } else {
+                return;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn cut_off(&mut self, span: usize, at: u64, sink: &mut impl Sink) {
+        if self.close(span, Some(at), sink).is_none() {
+            self.end(span, at, Outcome::Unfinished, None, sink);
+        }
+    }
+
+    /// Ends all that is open as unfinished, at the latest time that the recording speaks of.
+    pub(crate) fn cut_all_off(&mut self, sink: &mut impl Sink) {
+        let now = self.clock.now();
+        self.put_thread_back();
+        let mut threads: Vec<_> = self.threads.drain().collect();
+        threads.sort_unstable_by_key(|&(number, _)| number);
+        // Their tracks stay, as they may go on after a gap.
+        threads.into_iter().for_each(|(_, thread)| self.cut_thread_off(thread, now, sink));
+        let mut tasks: Vec<usize> = self.tasks.drain().map(|(_, span)| span).collect();
+        tasks.sort_unstable_by_key(|&span| (self.open[span].start, self.open[span].serial));
+        tasks.into_iter().rev().for_each(|span| self.cut_off(span, now, sink));
+        self.requests.cut_off(0, now, &mut self.canvas, sink);
+    }
+
+    pub(crate) fn lose(&mut self, lost: Lost, time: Interval, sink: &mut impl Sink) {
+        self.events = self.events.saturating_add(lost.events);
+        lost.add_to(&mut self.lost);
+        let cause = lost.to.to_string();
+        let values = [Value::Unsigned(lost.events), Value::Unsigned(lost.details), Value::Text(&cause)];
+        self.canvas.note(Derived::Loss, &values, time, sink);
+    }
+}

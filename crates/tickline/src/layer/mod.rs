@@ -1,0 +1,217 @@
+//! The spans and events of the `tracing` crate, on the same timeline and under the same gates.
+
+mod fields;
+mod sites;
+
+use std::any::TypeId;
+use std::borrow::Cow;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tickline_format::SiteKind;
+use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::Interest;
+use tracing::{Event, Metadata, Subscriber};
+use tracing_subscriber::Layer as _;
+use tracing_subscriber::filter::Filtered;
+use tracing_subscriber::layer::Context;
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::clock;
+use crate::entry::kind;
+use crate::local::{CONTEXT_CHANGED, Stake, local};
+use crate::site::is_recording;
+use sites::Gates;
+
+/// These three hold plain numbers that order nothing; a gate's Acquire comes before any load that matters.
+static LAYERS: AtomicU64 = AtomicU64::new(0);
+/// A time within the current capture, for records that need no better one.
+static SETTINGS_TICKS: AtomicU64 = AtomicU64::new(0);
+/// Spans that are not being recorded, as far as they fit. The drain ignores the others too, but at a cost.
+static SKIPPED: [AtomicU64; 1 << 12] = [const { AtomicU64::new(0) }; 1 << 12];
+
+/// A layer that records the spans and events of `tracing`, without changing what other layers see.
+///
+/// A target serves as a domain. `ERROR` and `WARN` are [`Core`](crate::Level::Core), `INFO` is `Normal`, `DEBUG` is
+/// `Detail` and `TRACE` is `Verbose`. A span that is entered once is drawn on its thread, and an instrumented future on a
+/// lane with its busy time.
+///
+/// ```
+/// use tracing_subscriber::prelude::*;
+///
+/// tracing_subscriber::registry().with(tickline::layer().text_fields(["method"])).init();
+/// let _span = tracing::info_span!("request", bytes = 512, method = "POST", prompt = "not recorded").entered();
+/// ```
+pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> Layer<S> {
+    let salt = (LAYERS.fetch_add(1, Relaxed) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    Layer { filtered: Recorder { salt, text_fields: Vec::new() }.with_filter(Gates) }
+}
+
+pub(crate) fn settings_change_at(ticks: u64) {
+    SETTINGS_TICKS.store(ticks + 1, Relaxed);
+}
+
+/// `tracing` remembers which call sites nobody wants, and must ask again.
+pub(crate) fn settings_changed() {
+    if LAYERS.load(Relaxed) > 0 {
+        tracing::callsite::rebuild_interest_cache();
+    }
+}
+
+/// What [`layer`] returns.
+pub struct Layer<S> {
+    filtered: Filtered<Recorder, Gates, S>,
+}
+
+impl<S> Layer<S> {
+    /// Records the text of these fields too; an event's message is the field `message`.
+    ///
+    /// Otherwise only numbers and booleans are recorded, since `#[instrument]` captures every argument, prompts included.
+    pub fn text_fields(mut self, names: impl IntoIterator<Item = impl Into<Cow<'static, str>>>) -> Self {
+        self.filtered.inner_mut().text_fields.extend(names.into_iter().map(Into::into));
+        self
+    }
+}
+
+/// The filter decides what is made. For what happens to a span afterwards it would look the span up each time, which
+/// costs more than recording does, so those calls go straight to the recorder.
+impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer<S> {
+    fn on_layer(&mut self, subscriber: &mut S) {
+        self.filtered.on_layer(subscriber);
+    }
+
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        self.filtered.register_callsite(metadata)
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, context: Context<'_, S>) -> bool {
+        self.filtered.enabled(metadata, context)
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        self.filtered.max_level_hint()
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        self.filtered.on_event(event, context);
+    }
+
+    #[inline]
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        // This clears what the filter noted in `enabled`.
+        self.filtered.on_new_span(attributes, id, context);
+        self.filtered.inner().create(attributes, id);
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
+        let recorder = self.filtered.inner();
+        if let Some(key) = recorder.recorded_key(id) {
+            let write = |field: &tracing::field::Field, value: tickline_format::fields::Value<'_>| {
+                local().field(kind::TASK_FIELD, clock::ticks(), key, field.name(), value);
+            };
+            values.record(&mut fields::Visitor { text_fields: &recorder.text_fields, take: write });
+        }
+    }
+
+    #[inline]
+    fn on_enter(&self, id: &Id, _: Context<'_, S>) {
+        self.filtered.inner().recorded_key(id).inspect(|&key| enter(key));
+    }
+
+    #[inline]
+    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+        self.filtered.inner().recorded_key(id).inspect(|&key| exit(key));
+    }
+
+    #[inline]
+    fn on_close(&self, id: Id, _: Context<'_, S>) {
+        // Not reading the clock saves a third of the cost. The span ends at its last exit.
+        self.filtered
+            .inner()
+            .recorded_key(&id)
+            .inspect(|&key| _ = local().words(Stake::Closing, kind::CLOSE, 0, 0, [key]));
+    }
+
+    /// This is how the subscriber learns that the filter is for this layer alone.
+    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
+        if id == TypeId::of::<Self>() {
+            return Some(std::ptr::from_ref(self).cast());
+        }
+        // SAFETY: the pointer leads into `self`, to a value of the type asked for, as `Filtered` promises.
+        unsafe { self.filtered.downcast_raw(id) }
+    }
+}
+
+struct Recorder {
+    /// Two subscribers hand out the same ids.
+    salt: u64,
+    text_fields: Vec<Cow<'static, str>>,
+}
+
+impl Recorder {
+    /// The highest bit keeps it apart from the ids of Tickline's own spans.
+    #[inline(always)]
+    fn key(&self, id: &Id) -> (u64, &'static AtomicU64) {
+        let key = (id.into_u64() ^ self.salt).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        (key.rotate_right(32) | 1 << 63, &SKIPPED[(key >> 52) as usize])
+    }
+
+    #[inline(always)]
+    fn recorded_key(&self, id: &Id) -> Option<u64> {
+        let (key, skipped) = is_recording().then(|| self.key(id))?;
+        (skipped.load(Relaxed) != key).then_some(key)
+    }
+
+    fn create(&self, attributes: &Attributes<'_>, id: &Id) {
+        if !is_recording() {
+            return;
+        }
+        let (key, skipped) = self.key(id);
+        let pass = sites::find(attributes.metadata()).and_then(|site| site.admit(SiteKind::Span));
+        let is_written = pass.is_some_and(|pass| {
+            let write = |values: &[u8]| {
+                local().bytes(Stake::Event, kind::CREATE, pass.number, SETTINGS_TICKS.load(Relaxed), key, values)
+            };
+            if attributes.is_empty() {
+                write(&[])
+            } else {
+                fields::encode(&self.text_fields, |visitor| attributes.record(visitor), write)
+            }
+        });
+        if !is_written {
+            skipped.store(key, Relaxed);
+        } else if skipped.load(Relaxed) == key {
+            // Ids come round again.
+            skipped.store(0, Relaxed);
+        }
+    }
+}
+
+impl<S: Subscriber> tracing_subscriber::Layer<S> for Recorder {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        if let Some(pass) = sites::find(event.metadata()).and_then(|site| site.admit(SiteKind::Event)) {
+            fields::encode(
+                &self.text_fields,
+                |visitor| event.record(visitor),
+                |values| local().moment(pass.number, values),
+            );
+        }
+    }
+}
+
+fn enter(key: u64) {
+    let local = local();
+    let is_heard = (local.attention.get() & CONTEXT_CHANGED == 0 || local.tell_context(Stake::Detail))
+        && local.words(Stake::Detail, kind::ENTER, 0, clock::ticks(), [key]);
+    if !is_heard {
+        local.unheard_enters.set(local.unheard_enters.get() + 1);
+    }
+}
+
+fn exit(key: u64) {
+    // An exit whose enter was lost must not use up the room that is kept for closing records.
+    let unheard = local().unheard_enters.get();
+    local().unheard_enters.set(unheard.saturating_sub(1));
+    local().words(if unheard == 0 { Stake::Closing } else { Stake::Detail }, kind::EXIT, 0, clock::ticks(), [key]);
+}
