@@ -85,6 +85,10 @@ fn main() {
             };
             beside_floor(COUNT / 10, whole)
         }
+        "members_plain" => {
+            let requests = batch(64);
+            beside_floor(2000, |number| step!("decode", number).requests(requests.iter().copied()))
+        }
         "members_64" => members(64),
         "members_256" => members(256),
         "serving" => serving(),

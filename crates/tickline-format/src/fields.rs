@@ -150,6 +150,7 @@ pub fn write_cut(out: &mut [u8], text: &str, limit: usize) -> usize {
 pub struct Values<'a>(pub &'a [u8]);
 
 impl<'a> Values<'a> {
+    #[inline(always)]
     fn bits(&mut self, length: u8) -> Option<u64> {
         let bytes = self.0.split_off(..usize::from(length))?;
         Some(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
@@ -160,6 +161,7 @@ impl<'a> Values<'a> {
         str::from_utf8(self.0.split_off(..length as usize)?).ok()
     }
 
+    #[inline(always)]
     fn entry(&mut self) -> Option<(Option<&'a str>, Value<'a>)> {
         let mut tag = *self.0.split_off_first()?;
         let mut key = None;
@@ -184,7 +186,7 @@ impl<'a> Values<'a> {
 impl<'a> Iterator for Values<'a> {
     type Item = (Option<&'a str>, Value<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.0.is_empty() {
             return None;
@@ -213,7 +215,8 @@ pub fn update(fields: &mut Vec<u8>, entry: &[u8]) -> bool {
     }
     let fits = fields.len() - replaced.len() + entry.len() <= MAX_SPAN_BYTES;
     if fits {
-        fields.splice(replaced, entry.iter().copied());
+        fields.drain(replaced);
+        fields.extend_from_slice(entry);
     }
     fits
 }

@@ -29,6 +29,9 @@ pub const VERSION: u32 = 1;
 /// Site numbers are below this.
 pub const MAX_SITES: usize = 1 << 18;
 
+/// Task numbers are below this.
+pub const MAX_TASKS: usize = 1 << 22;
+
 const MAGIC: &[u8; 8] = b"TICKLINE";
 const FRAME_BYTES: usize = 8;
 /// The decoder refuses longer chunks, so a damaged length cannot make it allocate.

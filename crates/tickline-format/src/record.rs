@@ -218,6 +218,16 @@ pub enum Record<'a> {
     Exit(u32),
     /// No thread will enter it again. The record's time does not matter.
     Close(u32),
+    /// A future's span begins in its first poll: a `Begin`, a `Detach` and a `Start` in one.
+    BeginPolled {
+        /// Its number until it finishes.
+        task: u32,
+        /// As in [`Record::Begin`].
+        site: u32,
+        /// As in [`Record::Begin`].
+        #[serde(serialize_with = "at_once")]
+        fields: &'a [u8],
+    },
 }
 
 /// The same bytes as serde would write one by one.

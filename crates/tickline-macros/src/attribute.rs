@@ -81,17 +81,17 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
         let name = LitStr::new(&signature.ident.unraw().to_string(), signature.ident.span());
         syn::parse_quote!(#name)
     });
-    let begin = options.expand(&quote!(::tickline), &Kind::Span, &name);
+    let kind = if signature.asyncness.is_some() { Kind::Polled } else { Kind::Span };
+    let begin = options.expand(&quote!(::tickline), &kind, &name);
     let span = Ident::new("_span", Span::mixed_site());
-    let begin_future = quote!(let #span = ::tickline::__private::FutureSpan::from(#begin););
     let in_span = |future: TokenStream| quote!(::tickline::Profiled::in_span(#future, #span));
 
     let body = if signature.asyncness.is_some() {
         let hint = return_type_hint(&signature.output);
         let future = in_span(quote_spanned!(braces.span.join()=> async move { #hint #body }));
-        quote!(#begin_future #future.await)
+        quote!(let #span = #begin; #future.await)
     } else if let Some(statements) = wrap_returned_future(&body, in_span) {
-        quote!(#begin_future #(#statements)*)
+        quote!(let #span = ::tickline::__private::FutureSpan::from(#begin); #(#statements)*)
     } else {
         quote!(let #span = #begin; #body)
     };

@@ -36,6 +36,8 @@ impl Parse for Field {
 
 pub(crate) enum Kind {
     Span,
+    /// The span of an `async fn`, which begins inside its first poll.
+    Polled,
     /// A span that also ends the given one.
     Then(Expr),
     /// With its number.
@@ -113,6 +115,9 @@ impl Options {
 
         let (site_kind, on, off) = match kind {
             Kind::Span => (quote!(Span), quote!(#pass.span(#values)), quote!(#private::no_span())),
+            Kind::Polled => {
+                (quote!(Span), quote!(#pass.polled(#values)), quote!(#private::FutureSpan::from(#private::no_span())))
+            }
             Kind::Then(_) => (quote!(Span), quote!(#pass.then(#previous, #values)), quote!(#private::end(#previous))),
             Kind::Step(given) => (
                 quote!(Step),

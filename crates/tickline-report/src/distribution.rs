@@ -93,8 +93,10 @@ impl Distribution {
 
     #[inline(always)]
     fn count_in(&mut self, bucket: usize, count: u32) {
-        let page =
-            crate::entry(&mut self.pages, bucket / PAGE_BUCKETS).get_or_insert_with(|| Box::new([0; PAGE_BUCKETS]));
+        let page = match crate::entry(&mut self.pages, bucket / PAGE_BUCKETS) {
+            Some(page) => page,
+            empty => empty.insert(Box::new([0; PAGE_BUCKETS])),
+        };
         page[bucket % PAGE_BUCKETS] = page[bucket % PAGE_BUCKETS].saturating_add(count);
     }
 

@@ -10,7 +10,7 @@ mod text;
 
 use serde::Serialize;
 pub use serving::Limits;
-use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Summary, Timeline};
+use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Summary, Timeline, entry};
 
 /// What to leave out, and what counts as good.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,15 +76,6 @@ impl Report {
 
 fn ms(ns: f64) -> f64 {
     ns / 1e6
-}
-
-/// The item at `index`, which is made if the table is too short.
-#[inline]
-fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= table.len() {
-        table.resize_with(index + 1, T::default);
-    }
-    &mut table[index]
 }
 
 /// Finds when the warm-up ends.

@@ -67,3 +67,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let spell = |letter: char| if steers(letter) { letter.escape_default().to_string() } else { letter.to_string() };
     text.chars().map(spell).collect::<String>().into()
 }
+
+/// The item at `index` of a table that is looked up by small numbers, such as [`Process::index`]. It grows as needed.
+#[inline(always)]
+pub fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+    #[cold]
+    fn grow<T: Default>(table: &mut Vec<T>, length: usize) {
+        table.resize_with(length, T::default);
+    }
+    if index >= table.len() {
+        grow(table, index + 1);
+    }
+    &mut table[index]
+}

@@ -100,6 +100,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns `false` at the end of the segment.
+    #[inline(never)]
     fn read_chunk(&mut self, segment: &mut Segment<File>, sink: &mut impl Sink) -> Result<bool, Error> {
         let Some(chunk) = segment.next_chunk()? else { return Ok(false) };
         if !chunk.head.restated {
@@ -109,7 +110,10 @@ impl<'a> Reader<'a> {
         }
         self.state.clock.learn(chunk.head.reading);
         self.state.restating_after = self.gap.as_ref().map(|gap| gap.since);
-        chunk.for_each(|ticks, record| self.state.apply(ticks, record, sink))?;
+        chunk.for_each(
+            #[inline(always)]
+            |ticks, record| self.state.apply(ticks, record, sink),
+        )?;
         Ok(true)
     }
 

@@ -58,6 +58,8 @@ pub(crate) mod kind {
     pub(crate) const ARRIVED: u8 = 35;
     pub(crate) const TOKENS: u8 = 36;
     pub(crate) const ENDED: u8 = 37;
+    /// As `BEGIN`, of a future that is being polled for the first time.
+    pub(crate) const BEGIN_POLLED: u8 = 38;
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! Spans around futures.
 
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -9,7 +10,10 @@ use crate::span::finish_task;
 use crate::step::{Scope, Ticket};
 use crate::{COMPILED_IN, Span, clock};
 
+/// In place of the busy ticks, before the first poll.
 const NOT_POLLED: u64 = u64::MAX;
+/// The same, added to the ticks at which a span began that is about to be polled.
+const BEGUN: u64 = 1 << 63;
 
 /// Adds [`in_span`](Self::in_span) to every future.
 pub trait Profiled: Future + Sized {
@@ -53,9 +57,9 @@ impl<F: Future> Future for InSpan<F> {
         if !this.span.is_active() {
             return this.future.poll(context);
         }
-        let mut polling = Polling::begin(this.span);
+        let polling = Polling::begin(this.span);
         let poll = this.future.poll(context);
-        polling.is_ready = poll.is_ready();
+        ManuallyDrop::new(polling).end(poll.is_ready());
         poll
     }
 }
@@ -65,7 +69,7 @@ impl<F: Future> Future for InSpan<F> {
 pub struct FutureSpan {
     /// 0 if it is not being recorded, or has ended.
     id: u64,
-    /// Ticks spent in polls, or `NOT_POLLED`.
+    /// Ticks spent in polls.
     busy: u64,
     /// The future's own step. Without one it works for the step of whatever polls it.
     scope: Scope,
@@ -76,6 +80,11 @@ impl FutureSpan {
     #[inline]
     pub(crate) fn new(id: u64, scope: Scope, ticket: Ticket) -> Self {
         Self { id, busy: NOT_POLLED, scope, ticket }
+    }
+
+    #[inline(always)]
+    pub(crate) fn begun_at(id: u64, ticks: u64) -> Self {
+        Self { id, busy: BEGUN | ticks, scope: Scope::NONE, ticket: Ticket(0) }
     }
 
     #[inline(always)]
@@ -95,55 +104,66 @@ impl Drop for FutureSpan {
     #[inline]
     fn drop(&mut self) {
         if COMPILED_IN && self.id != 0 {
-            finish_task(self.id, clock::ticks(), if self.busy == NOT_POLLED { 0 } else { self.busy }, true);
+            finish_task(self.id, clock::ticks(), if self.busy >= BEGUN { 0 } else { self.busy }, true);
         }
     }
 }
 
-/// Lends the thread to a future, and takes it back when dropped, so a panic in the poll does too.
+/// Lends the thread to a future.
 struct Polling<'a> {
     span: &'a mut FutureSpan,
     outer_task: u64,
     outer_scope: Scope,
+    scope_changes: u32,
     since: u64,
-    is_ready: bool,
 }
 
 impl<'a> Polling<'a> {
     #[inline(always)]
     fn begin(span: &'a mut FutureSpan) -> Self {
         let local = local();
-        let (outer_task, outer_scope) = (local.task(), local.scope());
+        let (outer_task, outer_scope, scope_changes) = (local.task(), local.scope(), local.scope_changes.get());
         let mut since = 0;
         if span.id != 0 {
-            since = clock::ticks();
+            since = if (BEGUN..NOT_POLLED).contains(&span.busy) { span.busy - BEGUN } else { clock::ticks() };
             if span.busy == NOT_POLLED {
-                span.busy = 0;
                 local.words(Stake::Closing, kind::START, 0, since, [span.id, outer_task]);
             }
+            span.busy = if span.busy >= BEGUN { 0 } else { span.busy };
+            local.set_task(span.id);
         }
-        let task = if span.id == 0 { outer_task } else { span.id };
-        local.work_for(task, if span.scope.is_some() { span.scope } else { outer_scope });
-        Self { span, outer_task, outer_scope, since, is_ready: false }
+        if span.scope.is_some() {
+            local.set_scope(span.scope);
+        }
+        Self { span, outer_task, outer_scope, scope_changes, since }
     }
-}
 
-impl Drop for Polling<'_> {
     #[inline(always)]
-    fn drop(&mut self) {
+    fn end(&mut self, is_ready: bool) {
         let (local, span) = (local(), &mut *self.span);
-        // A step guard that is held across `.await` leaves the thread with its future.
-        if local.scope() != self.outer_scope {
-            span.scope = local.scope();
+        if local.scope_changes.get() != self.scope_changes {
+            // A step guard that is held across `.await` leaves the thread with its future.
+            if local.scope() != self.outer_scope {
+                span.scope = local.scope();
+            }
+            local.set_scope(self.outer_scope);
         }
-        local.work_for(self.outer_task, self.outer_scope);
         if span.id != 0 {
+            local.set_task(self.outer_task);
             let now = clock::ticks();
             span.busy += now.saturating_sub(self.since);
-            if self.is_ready {
+            if is_ready {
                 finish_task(std::mem::take(&mut span.id), now, span.busy, false);
                 span.ticket = Ticket(0);
             }
         }
+    }
+}
+
+/// Reached only if the poll panics.
+impl Drop for Polling<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.end(false);
     }
 }

@@ -13,8 +13,10 @@ use crate::{clock, os};
 
 /// In `Local::attention`: sampling has left out the inside of the current step.
 pub(crate) const THINNED: u8 = 1;
-/// In `Local::attention`: the ring has not been told of the current step or task.
-pub(crate) const CONTEXT_CHANGED: u8 = 2;
+/// In `Local::attention`: the ring has not been told of the current step, or task.
+const STEP_CHANGED: u8 = 2;
+const TASK_CHANGED: u8 = 4;
+pub(crate) const CONTEXT_CHANGED: u8 = STEP_CHANGED | TASK_CHANGED;
 
 /// What is missing if a record finds no room.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +38,11 @@ pub(crate) struct Local {
     scope: Cell<Scope>,
     /// The span of the future that is being polled, or 0.
     task: Cell<u64>,
+    /// Cheaper to compare around each poll than the scope itself.
+    pub(crate) scope_changes: Cell<u32>,
     /// The task, and the step's site and number, as the ring last heard them.
-    told: Cell<(u64, u32, u64)>,
+    told_task: Cell<u64>,
+    told_step: Cell<(u32, u64)>,
     /// How many `tracing` spans it is inside whose entering found no room.
     #[cfg(feature = "tracing")]
     pub(crate) unheard_enters: Cell<u32>,
@@ -52,7 +57,9 @@ thread_local! {
             muted: Cell::new(false),
             scope: Cell::new(Scope::NONE),
             task: Cell::new(0),
-            told: Cell::new((0, 0, 0)),
+            scope_changes: Cell::new(0),
+            told_task: Cell::new(0),
+            told_step: Cell::new((0, 0)),
             #[cfg(feature = "tracing")]
             unheard_enters: Cell::new(0),
         }
@@ -79,7 +86,7 @@ pub(crate) fn muted<T>(work: impl FnOnce() -> T) -> Option<T> {
 /// Out of line, as are the two below: a call costs less than the code would at each of thousands of sites.
 #[inline(never)]
 pub(crate) fn begin_bare(kind: u8, site: u32) -> u64 {
-    local().begin(kind, site, 0, &[])
+    local().begin(kind, site, 0, &[]).0
 }
 
 #[inline(never)]
@@ -89,7 +96,7 @@ pub(crate) fn end_span(span: u64) {
 
 #[inline(never)]
 pub(crate) fn end_and_begin_bare(span: std::num::NonZero<u64>, site: u32) -> u64 {
-    local().begin(kind::BEGIN, site, span.get(), &[])
+    local().begin(kind::BEGIN, site, span.get(), &[]).0
 }
 
 pub(crate) fn mute_for_good() {
@@ -105,8 +112,10 @@ impl Local {
     /// For the child of a `fork`, whose ring belongs to its parent.
     pub(crate) fn forget_ring(&self) {
         self.writer.abandon();
-        self.told.set((0, 0, 0));
-        self.work_for(self.task(), self.scope());
+        self.told_task.set(0);
+        self.told_step.set((0, 0));
+        self.set_task(self.task());
+        self.set_scope(self.scope());
     }
 
     #[inline(always)]
@@ -119,13 +128,24 @@ impl Local {
         self.task.get()
     }
 
-    /// Writes nothing: the ring hears of it only if a span begins, so that polls are free of records.
-    #[inline]
-    pub(crate) fn work_for(&self, task: u64, scope: Scope) {
+    /// Neither of these writes: the ring hears of a change only if a span begins, so that polls are free of records.
+    #[inline(always)]
+    pub(crate) fn set_task(&self, task: u64) {
         self.task.set(task);
+        self.attention
+            .set(self.attention.get() & !TASK_CHANGED | (u8::from(task != self.told_task.get()) * TASK_CHANGED));
+    }
+
+    #[inline]
+    pub(crate) fn set_scope(&self, scope: Scope) {
         self.scope.set(scope);
-        let changed = self.told.get() != (task, scope.site, scope.number);
-        self.attention.set(u8::from(scope.thinned) * THINNED + u8::from(changed) * CONTEXT_CHANGED);
+        self.scope_changes.set(self.scope_changes.get().wrapping_add(1));
+        let changed = self.told_step.get() != (scope.site, scope.number);
+        self.attention.set(
+            self.attention.get() & TASK_CHANGED
+                | (u8::from(scope.thinned) * THINNED)
+                | (u8::from(changed) * STEP_CHANGED),
+        );
     }
 
     /// Returns `false` if there was no room, and then what asked is counted as lost.
@@ -133,22 +153,30 @@ impl Local {
         let (task, scope) = (self.task(), self.scope());
         let told = self.words(stake, kind::CONTEXT, scope.site, clock::ticks(), [task, scope.number]);
         if told {
-            self.told.set((task, scope.site, scope.number));
-            self.work_for(task, scope);
+            self.told_task.set(task);
+            self.told_step.set((scope.site, scope.number));
+            self.attention.set(self.attention.get() & !CONTEXT_CHANGED);
         }
         told
     }
 
     /// Writes a `BEGIN` or a `MOMENT`, and ends the span `ending` at the same time unless that is 0. Returns the new
-    /// span's id, or 0 if there was no room.
+    /// span's id, or 0 if there was no room, and its ticks.
     #[inline(always)]
-    pub(crate) fn begin<const N: usize>(&self, kind: u8, site: u32, ending: u64, values: &[Value<'_>; N]) -> u64 {
+    pub(crate) fn begin<const N: usize>(
+        &self,
+        kind: u8,
+        site: u32,
+        ending: u64,
+        values: &[Value<'_>; N],
+    ) -> (u64, u64) {
         let text_limit = const { fields::text_limit(N) };
         let end_bytes = if ending == 0 { 0 } else { HEAD_BYTES };
         let mut room = end_bytes + HEAD_BYTES;
         for value in values {
             room += value.room(text_limit);
         }
+        let mut ticks = 0;
         let position = self.write(
             Stake::Event,
             room,
@@ -159,20 +187,21 @@ impl Local {
                 for value in values {
                     length += value.write(&mut payload[length..], text_limit);
                 }
-                let ticks = clock::ticks();
+                ticks = clock::ticks();
                 let rest = if ending == 0 { heads } else { put_words(heads, [entry::end_head(ending), ticks]) };
                 put_words(rest, [entry::head(kind, length, site), ticks]);
                 end_bytes + HEAD_BYTES + length
             },
         );
-        match position {
+        let id = match position {
             Some(position) => position + (end_bytes / WORD_BYTES) as u64,
             None if ending == 0 => 0,
             None => {
                 end_span(ending);
                 0
             }
-        }
+        };
+        (id, ticks)
     }
 
     #[inline(always)]

@@ -112,14 +112,21 @@ impl Request {
 
     /// As a member of a batch that takes in `tokens` of its prompt.
     #[inline]
-    pub fn in_prefill(self, tokens: impl TryInto<u32>) -> Member {
-        Member { request: self, phase: Phase::Prefill, tokens: tokens.try_into().unwrap_or(0) }
+    pub fn in_prefill(&self, tokens: impl TryInto<u32>) -> Member {
+        self.member(Phase::Prefill, tokens.try_into().unwrap_or(0))
     }
 
     /// As a member of a batch that decodes `tokens` for it.
     #[inline]
-    pub fn in_decode(self, tokens: impl TryInto<u32>) -> Member {
-        Member { request: self, phase: Phase::Decode, tokens: tokens.try_into().unwrap_or(0) }
+    pub fn in_decode(&self, tokens: impl TryInto<u32>) -> Member {
+        self.member(Phase::Decode, tokens.try_into().unwrap_or(0))
+    }
+
+    /// The id is written now, if at all, so that a member need not carry it.
+    #[inline(always)]
+    fn member(&self, phase: Phase, tokens: u32) -> Member {
+        self.introduce();
+        Member(format::Member { key: self.key, phase, tokens })
     }
 
     #[inline(always)]
@@ -136,16 +143,16 @@ impl Request {
 
     #[inline(always)]
     fn introduce(&self) {
-        #[inline(never)]
-        fn write(request: Request, slot: &AtomicU64, mark: u64) {
+        #[cold]
+        fn write(request: &Request, slot: &AtomicU64, mark: u64) {
             let id = &request.id[..request.length.into()];
-            if local().bytes(Stake::Detail, kind::NAMED, 0, clock::ticks(), request.key.0, id) {
+            if is_recording() && local().bytes(Stake::Detail, kind::NAMED, 0, clock::ticks(), request.key.0, id) {
                 slot.store(mark, Relaxed);
             }
         }
         let (slot, mark) = (&NAMED[(self.key.0 >> 1) as usize % NAMED.len()], self.key.0 ^ NAMING_ROUND.load(Relaxed));
-        if slot.load(Relaxed) != mark {
-            write(*self, slot, mark);
+        if COMPILED_IN && slot.load(Relaxed) != mark {
+            write(self, slot, mark);
         }
     }
 }
@@ -185,23 +192,19 @@ ids!(text: &str, &&str, String, &String, Cow<'_, str>, Arc<str>, &Arc<str>; inte
 /// A request in a batch, with what the batch does for it. See [`Step::requests`](crate::Step::requests).
 #[derive(Clone, Copy, Debug)]
 #[must_use = "this records nothing by itself; pass it to `requests`"]
-pub struct Member {
-    request: Request,
-    phase: Phase,
-    tokens: u32,
-}
+pub struct Member(format::Member);
 
 impl From<Request> for Member {
     #[inline(always)]
     fn from(request: Request) -> Self {
-        Self { request, phase: Phase::NotGiven, tokens: 0 }
+        Self::from(&request)
     }
 }
 
 impl From<&Request> for Member {
     #[inline(always)]
     fn from(request: &Request) -> Self {
-        Self::from(*request)
+        request.member(Phase::NotGiven, 0)
     }
 }
 
@@ -217,13 +220,12 @@ pub(crate) fn record_members(kind: u8, span: u64, members: impl IntoIterator<Ite
     }
     let (mut list, mut length) = ([0; 1024], 0);
     for member in members {
-        let Member { request, phase, tokens } = member.into();
-        request.introduce();
+        let Member(member) = member.into();
         if length > list.len() - format::Member::ROOM {
             write(kind, span, &list[..std::mem::take(&mut length)]);
         }
         if let Some(room) = list[length..].first_chunk_mut() {
-            length += format::Member { key: request.key, phase, tokens }.write(room);
+            length += member.write(room);
         }
     }
     write(kind, span, &list[..length]);

@@ -9,6 +9,7 @@ use tickline_format::fields::{MAX_TEXT_BYTES, Value};
 use tickline_format::{MAX_SITES, SiteKind};
 
 use crate::entry::kind;
+use crate::future::FutureSpan;
 use crate::local::{self, CONTEXT_CHANGED, Stake, THINNED, local};
 use crate::process::Process;
 use crate::settings::Settings;
@@ -202,7 +203,7 @@ impl Pass {
         match NonZero::new(previous.into_id()) {
             None => self.span(values),
             Some(previous) if N == 0 => Span::with_id(local::end_and_begin_bare(previous, self.number)),
-            Some(previous) => Span::with_id(local().begin(kind::BEGIN, self.number, previous.get(), &values)),
+            Some(previous) => Span::with_id(local().begin(kind::BEGIN, self.number, previous.get(), &values).0),
         }
     }
 
@@ -216,6 +217,13 @@ impl Pass {
         )
     }
 
+    /// For a future that is polled at once, before anything else happens on this thread.
+    #[inline(always)]
+    pub fn polled<const N: usize>(self, values: [Value<'_>; N]) -> FutureSpan {
+        let (id, ticks) = local().begin(kind::BEGIN_POLLED, self.number, 0, &values);
+        FutureSpan::begun_at(id, ticks)
+    }
+
     #[inline(always)]
     pub fn moment<const N: usize>(self, values: [Value<'_>; N]) {
         self.begin(kind::MOMENT, values);
@@ -223,6 +231,6 @@ impl Pass {
 
     #[inline(always)]
     fn begin<const N: usize>(self, kind: u8, values: [Value<'_>; N]) -> u64 {
-        if N == 0 { local::begin_bare(kind, self.number) } else { local().begin(kind, self.number, 0, &values) }
+        if N == 0 { local::begin_bare(kind, self.number) } else { local().begin(kind, self.number, 0, &values).0 }
     }
 }

@@ -117,7 +117,7 @@ impl StepHandle {
         let mut outer = Scope::NONE;
         if self.0.is_some() {
             outer = local().scope();
-            local().work_for(local().task(), Scope { guards: outer.guards.saturating_add(1), ..self.0 });
+            local().set_scope(Scope { guards: outer.guards.saturating_add(1), ..self.0 });
         }
         EnteredStep { own: self.0, outer, _thread: PhantomData }
     }
@@ -153,7 +153,7 @@ impl Drop for EnteredStep {
             0 => Scope::NONE,
             guards => Scope { guards, ..if is_innermost { self.outer } else { current } },
         };
-        local().work_for(local().task(), scope);
+        local().set_scope(scope);
     }
 }
 

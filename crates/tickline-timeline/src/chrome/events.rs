@@ -11,7 +11,7 @@ use super::Written;
 use super::args;
 use super::parts::Parts;
 use super::text::{self, ReservedNames};
-use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track};
+use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
 
 /// Small enough to stay in the cache between being filled and being copied to the kernel.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -273,14 +273,6 @@ impl TrackText {
         let ids = format!(",\"pid\":{},\"tid\":{},\"ts\":", process.pid, track.tid).into_bytes();
         Self { serial: track.serial, ids, named_in_part: 0 }
     }
-}
-
-#[inline]
-fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= table.len() {
-        table.resize_with(index + 1, T::default);
-    }
-    &mut table[index]
 }
 
 #[cold]

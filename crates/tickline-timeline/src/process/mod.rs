@@ -11,7 +11,7 @@ pub(crate) use requests::Names;
 use requests::Requests;
 use spans::{Link, Open};
 use tickline_format::fields::{self, Value};
-use tickline_format::{LossCause, Record, SpanRef, StepRef};
+use tickline_format::{LossCause, MAX_TASKS, Record, SpanRef, StepRef};
 use visits::Visit;
 
 use crate::clock::Clock;
@@ -31,6 +31,29 @@ struct Thread {
     step: Option<StepRef>,
 }
 
+/// The open span that has each task number.
+#[derive(Default)]
+struct Tasks(Vec<Option<std::num::NonZero<u32>>>);
+
+impl Tasks {
+    #[inline]
+    fn get(&self, task: u32) -> Option<usize> {
+        Some((*self.0.get(task as usize)?)?.get() as usize - 1)
+    }
+
+    /// Returns `None` if the number is taken or too high.
+    #[inline]
+    fn insert(&mut self, task: u32, span: usize) -> Option<()> {
+        let slot = crate::entry(&mut self.0, Some(task as usize).filter(|&task| task < MAX_TASKS)?);
+        slot.is_none().then(|| *slot = (span as u32 + 1).try_into().ok())
+    }
+
+    #[inline]
+    fn remove(&mut self, task: u32) -> Option<usize> {
+        self.get(task).inspect(|_| self.0[task as usize] = None)
+    }
+}
+
 pub(crate) struct State {
     pub(crate) clock: Clock,
     /// What was met or reported as lost, counted as the recorder counts it.
@@ -47,7 +70,7 @@ pub(crate) struct State {
     /// The current thread is out of `threads`, so that reaching it costs nothing.
     current: Option<(u32, Thread)>,
     threads: HashMap<u32, Thread>,
-    tasks: HashMap<u32, usize>,
+    tasks: Tasks,
 }
 
 impl State {
@@ -65,7 +88,7 @@ impl State {
             last_serial: 0,
             current: None,
             threads: HashMap::default(),
-            tasks: HashMap::default(),
+            tasks: Tasks::default(),
         }
     }
 
@@ -77,9 +100,14 @@ impl State {
     #[inline(always)]
     pub(crate) fn apply(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
         let at = self.clock.at(ticks);
+        // Neither common record holds anything to drop, and the compiler does not see that by itself.
         match record {
-            Record::Begin { site, fields } => self.begin(site, fields, at, sink),
+            Record::Begin { site, fields } => {
+                std::mem::forget(record);
+                self.begin(site, fields, at, sink)
+            }
             Record::End { depth } => {
+                std::mem::forget(record);
                 let span = self.take_from_thread(depth)?;
                 self.end(span, at, Outcome::Ended, None, sink);
                 Some(())
@@ -127,9 +155,16 @@ impl State {
                 }
             }
             Record::Detach { depth, task, waits } => self.detach::<S>(depth, task, waits)?,
-            Record::Start { task, parent } => self.start::<S>(task, parent, at)?,
+            Record::BeginPolled { task, site, fields } => self.begin_polled::<S>(task, site, fields, at)?,
+            Record::Start { task, parent } => {
+                self.start::<S>(task, parent.and_then(|parent| self.task_link(parent)), at)?
+            }
             Record::Finish { task, busy, cancelled } => {
-                let span = self.tasks.remove(&task).filter(|&span| self.open[span].visited.is_none())?;
+                let span = self
+                    .tasks
+                    .get(task)
+                    .filter(|&span| self.open[span].visited.is_none())
+                    .and_then(|_| self.tasks.remove(task))?;
                 let busy = self.open[span].is_future.then(|| self.clock.length(busy));
                 self.end(span, at, if cancelled { Outcome::Cancelled } else { Outcome::Ended }, busy, sink);
             }
@@ -137,8 +172,8 @@ impl State {
             Record::Enter(task) => self.enter::<S>(task, at)?,
             Record::Exit(task) => self.exit::<S>(task, at)?,
             Record::Close(task) => {
-                let span = self.tasks.remove(&task)?;
-                self.close(span, None, sink)?;
+                self.close(self.tasks.get(task)?, None, sink)?;
+                self.tasks.remove(task);
             }
             Record::Request(key, event) => self.events += self.requests.apply(key, event, at, &mut self.canvas, sink),
             Record::Loss(loss) => {
@@ -167,7 +202,7 @@ impl State {
     fn find(&self, span: SpanRef) -> Option<usize> {
         match span {
             SpanRef::Depth(depth) => self.current.as_ref()?.1.stack.iter().nth_back(depth as usize).copied(),
-            SpanRef::Task(task) => self.tasks.get(&task).copied(),
+            SpanRef::Task(task) => self.tasks.get(task),
         }
     }
 
@@ -205,7 +240,7 @@ impl State {
         threads.sort_unstable_by_key(|&(number, _)| number);
         // Their tracks stay, as they may go on after a gap.
         threads.into_iter().for_each(|(_, thread)| self.cut_thread_off(thread, now, sink));
-        let mut tasks: Vec<usize> = self.tasks.drain().map(|(_, span)| span).collect();
+        let mut tasks: Vec<usize> = self.tasks.0.drain(..).flatten().map(|span| span.get() as usize - 1).collect();
         tasks.sort_unstable_by_key(|&span| (self.open[span].start, self.open[span].serial));
         tasks.into_iter().rev().for_each(|span| self.cut_off(span, now, sink));
         self.requests.cut_off(0, now, &mut self.canvas, sink);

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use tickline_format::{SiteKind, StepRef};
+use tickline_format::{SiteKind, SpanRef, StepRef};
 
 use super::State;
 use super::canvas::Canvas;
@@ -67,7 +67,7 @@ impl State {
     }
 
     pub(super) fn task_link(&self, task: u32) -> Option<Link> {
-        self.link(*self.tasks.get(&task)?)
+        self.link(self.tasks.get(task)?)
     }
 
     #[inline(always)]
@@ -168,8 +168,8 @@ impl State {
     }
 
     pub(super) fn detach<S: Sink>(&mut self, depth: u32, task: u32, waits: bool) -> Option<()> {
-        let span = self.take_from_thread(depth).filter(|_| !self.tasks.contains_key(&task))?;
-        self.tasks.insert(task, span);
+        self.tasks.insert(task, self.find(SpanRef::Depth(depth))?)?;
+        let span = self.take_from_thread(depth)?;
         let open = &mut self.open[span];
         let (place, start) = (open.place.take()?, open.start);
         (open.is_future, open.task) = (waits, None);
@@ -183,9 +183,29 @@ impl State {
         Some(())
     }
 
-    pub(super) fn start<S: Sink>(&mut self, task: u32, parent: Option<u32>, at: u64) -> Option<()> {
-        let span = self.tasks.get(&task).copied().filter(|&span| self.open[span].place.is_none())?;
-        let parent = self.polling_parent(parent.and_then(|parent| self.task_link(parent)));
+    /// Puts a span that belongs to no thread into the table.
+    pub(super) fn add_task(&mut self, task: u32, site: u32, fields: &[u8], at: u64) -> Option<usize> {
+        let (site, step) = (Canvas::site_index(site), self.current.as_ref()?.1.step);
+        self.canvas.site(site)?;
+        self.tasks.insert(task, self.unused.last().copied().unwrap_or(self.open.len()))?;
+        Some(self.add(
+            site,
+            fields,
+            at,
+            Surroundings { track: 0, parents: [None; 2], task: None, step, is_away_from_step: false },
+        ))
+    }
+
+    pub(super) fn begin_polled<S: Sink>(&mut self, task: u32, site: u32, fields: &[u8], at: u64) -> Option<()> {
+        let span = self.add_task(task, site, fields, at)?;
+        self.open[span].is_future = true;
+        self.start::<S>(task, self.current.as_ref()?.1.task, at)
+    }
+
+    /// `polling` is the future that the current thread is polling.
+    pub(super) fn start<S: Sink>(&mut self, task: u32, polling: Option<Link>, at: u64) -> Option<()> {
+        let span = self.tasks.get(task).filter(|&span| self.open[span].place.is_none())?;
+        let parent = self.polling_parent(polling).filter(|parent| parent.index != span);
         self.set_start(span, at);
         self.enter_parents(span, [None, parent], at);
         if self.open[span].visited.is_some() {

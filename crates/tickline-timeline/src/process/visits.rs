@@ -4,7 +4,6 @@
 //! and then moves to a lane. `tracing` enters a future's span to drop it as well, so even one poll makes two visits.
 
 use super::State;
-use super::canvas::Canvas;
 use super::spans::{Link, Surroundings};
 use crate::tracks::{Drawn, Place};
 use crate::{Outcome, Sink};
@@ -39,17 +38,8 @@ pub(super) struct Visited {
 
 impl State {
     pub(super) fn create(&mut self, task: u32, site: u32, fields: &[u8], at: u64) -> Option<()> {
-        let site = Canvas::site_index(site);
-        self.canvas.site(site).filter(|_| !self.tasks.contains_key(&task))?;
-        let step = self.current.as_ref()?.1.step;
-        let span = self.add(
-            site,
-            fields,
-            at,
-            Surroundings { track: 0, parents: [None; 2], task: None, step, is_away_from_step: false },
-        );
+        let span = self.add_task(task, site, fields, at)?;
         self.open[span].visited = Some(Box::default());
-        self.tasks.insert(task, span);
         Some(())
     }
 

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use tickline_format::fields::{self, Value};
 use tickline_format::{
-    ChunkHead, Context, Encoder, Ending, Loss, LossCause, MAX_SITES, Record, RequestEvent, RequestKey, SiteKind,
-    SpanRef, StepRef,
+    ChunkHead, Context, Encoder, Ending, Loss, LossCause, MAX_SITES, MAX_TASKS, Record, RequestEvent, RequestKey,
+    SiteKind, SpanRef, StepRef,
 };
 
 use crate::Level;
@@ -99,6 +99,11 @@ impl Thread {
         Some((self.stack.len() - 1 - index) as u32)
     }
 
+    #[inline(always)]
+    fn take(&mut self, depth: u32) -> Option<Open> {
+        if depth == 0 { self.stack.pop() } else { Some(self.stack.remove(self.index(depth))) }
+    }
+
     fn index(&self, depth: u32) -> usize {
         self.stack.len() - 1 - depth as usize
     }
@@ -184,7 +189,15 @@ impl Ledger {
         let described_sites = vec![false; MAX_SITES].try_into().expect("the lengths agree");
         let out = Output { encoder: Encoder::new(head), described_sites, current_thread: None };
         let (tasks, unused_task_numbers) = Default::default();
-        Self { out, tasks, unused_task_numbers, room, refused: None, events: 0, lost_events: 0 }
+        Self {
+            out,
+            tasks,
+            unused_task_numbers,
+            room: room.min(MAX_TASKS * OPEN_SPAN_BYTES),
+            refused: None,
+            events: 0,
+            lost_events: 0,
+        }
     }
 
     #[inline(always)]
@@ -236,6 +249,20 @@ impl Ledger {
         thread.stack.push(span);
     }
 
+    pub(super) fn begin_polled(&mut self, thread: &mut Thread, entry: Entry<'_>, id: u64) {
+        let (ticks, site, fields) = (entry.ticks, entry.small(), entry.payload);
+        let Some(span) = self.admit(Open { id, ticks, site, step: thread.context.step, fields: fields.to_vec() })
+        else {
+            return;
+        };
+        let number = self.task_number();
+        self.events += 1;
+        self.out.select(thread);
+        self.out.describe(site);
+        self.out.encoder.push(ticks, &Record::BeginPolled { task: number, site, fields });
+        self.tasks.insert(id, Task { number, span, origin: Origin::Future, started: Some(ticks) });
+    }
+
     /// Whether a shared entry names no task, or one that is open.
     pub(super) fn knows_task_of(&self, entry: Entry<'_>) -> bool {
         entry.kind() >= kind::FIRST_TASKLESS
@@ -250,8 +277,7 @@ impl Ledger {
                 let depth = thread.depth_of(entry.ended_span())?;
                 self.out.select(thread);
                 self.out.encoder.push(entry.ticks, &Record::End { depth });
-                let span = if depth == 0 { thread.stack.pop()? } else { thread.stack.remove(thread.index(depth)) };
-                self.room += span.charge();
+                self.room += thread.take(depth)?.charge();
             }
             kind::MOMENT => self.moment(thread, entry),
             _ => return self.apply_rare(thread, entry),
@@ -290,7 +316,7 @@ impl Ledger {
                 let number = self.task_number();
                 self.out.select(thread);
                 self.out.encoder.push_untimed(&Record::Detach { depth, task: number, waits });
-                let span = thread.stack.remove(thread.index(depth));
+                let span = thread.take(depth)?;
                 let origin = if waits { Origin::Future } else { Origin::Detached };
                 self.tasks.insert(id, Task { number, span, origin, started: None });
             }

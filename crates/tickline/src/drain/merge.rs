@@ -90,6 +90,7 @@ impl Stream {
     /// Reads records up to the ticks `until`, and shared ones only up to `others`.
     fn advance(&mut self, ledger: &mut Ledger, others: u64, until: u64) -> Pause {
         while let Some((position, bytes)) = self.ring.unread() {
+            let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
             let mut rest = bytes;
             let pause = loop {
                 prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES), false);
@@ -111,7 +112,6 @@ impl Stream {
                     continue;
                 }
                 if entry.kind() == kind::BEGIN {
-                    let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
                     let id = position_of(rest);
                     if let Some(([head, end], after)) = take_words(after)
                         && head == entry::end_head(id)
@@ -137,7 +137,11 @@ impl Stream {
                     if self.is_waiting {
                         break Some(Pause::Until(until.min(entry.ticks + SLACK_TICKS)));
                     }
-                    ledger.apply(&mut self.thread, entry);
+                    if entry.kind() == kind::BEGIN_POLLED {
+                        ledger.begin_polled(&mut self.thread, entry, position_of(rest));
+                    } else {
+                        ledger.apply(&mut self.thread, entry);
+                    }
                 }
                 rest = after;
             };

@@ -23,8 +23,8 @@ use crate::clock;
 use crate::process::Process;
 use crate::settings::{Config, Source};
 
-/// Half of the 50 ms within which a record must reach the kernel.
-const RECORDING_PERIOD: Duration = Duration::from_millis(25);
+/// A record must reach the kernel within 50 ms. Waking up is most of what a quiet capture costs.
+const RECORDING_PERIOD: Duration = Duration::from_millis(40);
 const IDLE_PERIOD: Duration = Duration::from_millis(250);
 
 pub(crate) enum Command {
@@ -66,7 +66,9 @@ pub(crate) fn run(process: &'static Process, inbox: &Receiver<Command>) {
                 drain.round(now);
                 drain.watch.poll();
                 let pause = drain.enforce_limits();
-                std::thread::park_timeout(pause);
+                let period = if drain.capture.is_some() { RECORDING_PERIOD } else { IDLE_PERIOD };
+                let spent = clock::system_ns(libc::CLOCK_MONOTONIC).saturating_sub(now.monotonic_ns);
+                std::thread::park_timeout(pause.min(period.saturating_sub(Duration::from_nanos(spent))));
             }
         }
     }
@@ -114,7 +116,7 @@ impl Drain {
             self.process.set("enable", "0", Source::Limit);
             self.watch.limit_reached(Instant::now());
         }
-        left.min(RECORDING_PERIOD).min(capture.usage.next_in())
+        left.min(capture.usage.next_in())
     }
 
     fn exit(mut self, at: Reading, done: Sender<()>) {
