@@ -85,12 +85,9 @@ fn main() {
             };
             beside_floor(COUNT / 10, whole)
         }
-        "members_plain" => {
-            let requests = batch(64);
-            beside_floor(2000, |number| step!("decode", number).requests(requests.iter().copied()))
-        }
-        "members_64" => members(64),
-        "members_256" => members(256),
+        "members_plain" => members(64, |step, requests| step.requests(requests.iter().copied())),
+        "members_64" => members(64, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1)))),
+        "members_256" => members(256, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1)))),
         "serving" => serving(),
         "many_sites" => many_sites(),
         "cold" => cold_cache(),
@@ -125,9 +122,10 @@ fn batch(size: u64) -> Vec<Request> {
 }
 
 /// The step that they are named on is in the figure too.
-fn members(size: u64) -> Measured {
+fn members(size: u64, name: impl Fn(&tickline::Step, &[Request]) + Copy) -> Measured {
     let requests = batch(size);
-    beside_floor(2000, |number| step!("decode", number).requests(requests.iter().map(|request| request.in_decode(1))))
+    let steps = || pass(2000, |number| name(&step!("decode", number), &requests));
+    compare(2000, || floor_pass(100_000), || (steps(), tickline::flush()).0)
 }
 
 /// Input for the readers that is mostly requests: 64 at a time, of 128 tokens each.

@@ -184,7 +184,7 @@ impl Process {
         }
         config.version += 1;
         self.steps.follow(&config.settings, was_recording);
-        if !was_recording {
+        if config.settings.recording && !was_recording {
             crate::request::forget_names();
         }
         let (config, at) = (Arc::new(config), clock::reading());

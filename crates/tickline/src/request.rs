@@ -16,15 +16,13 @@ use crate::{COMPILED_IN, clock};
 const MAX_ID_BYTES: usize = 71;
 const MAX_STATE_BYTES: usize = 256;
 
-/// Records carry a request's key, and its id only once in a while. This remembers for which keys that was done, each
-/// mixed with the `NAMING_ROUND` of the time. Forgetting one costs only a second copy of the id, and the drain puts the
-/// records in order, so nothing here needs more than Relaxed.
+/// Records carry a request's key, and its id only once in a while. This remembers for which keys that was done.
+/// Forgetting one costs only a second copy of the id, and the drain puts the records in order, so Relaxed is enough.
 static NAMED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
-static NAMING_ROUND: AtomicU64 = AtomicU64::new(0);
 
 /// For each new capture and segment, which must read alone.
 pub(crate) fn forget_names() {
-    NAMING_ROUND.fetch_add(1, Relaxed);
+    NAMED.iter().filter(|slot| slot.load(Relaxed) != 0).for_each(|slot| slot.store(0, Relaxed));
 }
 
 /// One request to the server. It is only a name, so it can be copied freely, and made again from the same id.
@@ -144,15 +142,15 @@ impl Request {
     #[inline(always)]
     fn introduce(&self) {
         #[cold]
-        fn write(request: &Request, slot: &AtomicU64, mark: u64) {
+        fn write(request: &Request, slot: &AtomicU64) {
             let id = &request.id[..request.length.into()];
             if is_recording() && local().bytes(Stake::Detail, kind::NAMED, 0, clock::ticks(), request.key.0, id) {
-                slot.store(mark, Relaxed);
+                slot.store(request.key.0, Relaxed);
             }
         }
-        let (slot, mark) = (&NAMED[(self.key.0 >> 1) as usize % NAMED.len()], self.key.0 ^ NAMING_ROUND.load(Relaxed));
-        if COMPILED_IN && slot.load(Relaxed) != mark {
-            write(self, slot, mark);
+        let slot = &NAMED[(self.key.0 >> 50) as usize];
+        if COMPILED_IN && slot.load(Relaxed) != self.key.0 {
+            write(self, slot);
         }
     }
 }

@@ -49,7 +49,7 @@ impl Step {
         Self { span: Span::with_id(0), entered: StepHandle(Scope::NONE).enter(), ticket: Ticket(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(site: u32, number: StepNumber, begin_span: impl FnOnce() -> Span) -> Self {
         let scope = Scope { number: number.number, site, thinned: !number.sampled, guards: 1 };
         let (span, scope, ticket) = match Process::existing().map_or(Some(Ticket(0)), |process| process.steps.admit()) {

@@ -6,7 +6,8 @@ use std::fmt::{self, Write};
 use tickline_format::fields::{self, MAX_RECORD_BYTES, MAX_TEXT_BYTES, Value};
 use tracing::field::{Field, Visit};
 
-pub(super) const MAX_FIELDS: usize = 64;
+/// Further fields are written with their keys, as text is.
+pub(super) const MAX_FIELDS: usize = 16;
 
 pub(super) struct Visitor<'a, F> {
     pub(super) text_fields: &'a [Cow<'static, str>],
@@ -58,7 +59,7 @@ pub(super) fn encode<T>(
     visit: impl FnOnce(&mut dyn Visit),
     write: impl FnOnce(&[u8]) -> T,
 ) -> T {
-    let (mut numbers, mut length, mut count) = ([0; 9 * MAX_FIELDS + 9], 0, 0);
+    let (mut numbers, mut length, mut count) = ([0; 9 * MAX_FIELDS], 0, 0);
     let mut texts = Vec::new();
     let take = |field: &Field, value: Value<'_>| {
         if matches!(value, Value::Text(_)) || !(count..MAX_FIELDS).contains(&field.index()) {

@@ -29,7 +29,7 @@ static LAYERS: AtomicU64 = AtomicU64::new(0);
 /// A time within the current capture, for records that need no better one.
 static SETTINGS_TICKS: AtomicU64 = AtomicU64::new(0);
 /// Spans that are not being recorded, as far as they fit. The drain ignores the others too, but at a cost.
-static SKIPPED: [AtomicU64; 1 << 12] = [const { AtomicU64::new(0) }; 1 << 12];
+static SKIPPED: [AtomicU64; 1 << 9] = [const { AtomicU64::new(0) }; 1 << 9];
 
 /// A layer that records the spans and events of `tracing`, without changing what other layers see.
 ///
@@ -154,7 +154,7 @@ impl Recorder {
     #[inline(always)]
     fn key(&self, id: &Id) -> (u64, &'static AtomicU64) {
         let key = (id.into_u64() ^ self.salt).wrapping_mul(0xd6e8_feb8_6659_fd93);
-        (key.rotate_right(32) | 1 << 63, &SKIPPED[(key >> 52) as usize])
+        (key.rotate_right(32) | 1 << 63, &SKIPPED[(key >> 55) as usize])
     }
 
     #[inline(always)]
