@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod control;
 mod export;
 mod input;
 mod report;
@@ -29,6 +30,17 @@ enum Command {
         after_help = "Examples:\n  tickline report\n  tickline report tickline-out --warmup 20 --goodput ttft:300 tpot:50 --json"
     )]
     Report(report::Report),
+    /// List the running processes, with their settings, their losses and the spans that they have open
+    Status(control::Status),
+    /// Begin a capture in every running process
+    #[command(
+        after_help = "Examples:\n  tickline start --for 30s\n  tickline start /traces --steps 100 --level L2 --domain KVCache"
+    )]
+    Start(control::Start),
+    /// End the capture in every running process
+    Stop(control::Target),
+    /// Save the last seconds of every recording process as an incident
+    Snapshot(control::Snapshot),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +48,10 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Export(export) => export.run().map(|()| ExitCode::SUCCESS),
         Command::Report(report) => report.run().map(|()| ExitCode::SUCCESS),
+        Command::Status(status) => status.run(),
+        Command::Start(start) => start.run(),
+        Command::Stop(target) => target.stop(),
+        Command::Snapshot(snapshot) => snapshot.run(),
     };
     result.unwrap_or_else(|error| {
         terminal::note(format_args!("error: {error:#}"));

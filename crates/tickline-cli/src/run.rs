@@ -1,8 +1,10 @@
 //! `tickline run`.
 
 use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::SystemTime;
 
@@ -11,6 +13,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use tickline::__private::{RUN_VARIABLE, output_directory};
+use tickline_timeline::Capture;
 
 use crate::export::Export;
 use crate::input::Input;
@@ -20,7 +24,7 @@ const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// The file to write [default: chrome_tracing.json in the run's folder]
+    /// The file to write [default: run-TIME-PID/chrome_tracing.json in the output directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The program and its arguments
@@ -30,14 +34,18 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        // A folder of its own keeps out the captures of other programs that share the directory.
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let folder = tickline::__private::output_directory().join(format!("run-{time}-{}", std::process::id()));
+        let (directory, run) = (output_directory(), format!("run-{time}-{}", std::process::id()));
 
         // The handlers stay until the export is done, so that an impatient second Ctrl-C does not cost the trace.
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(FORWARDED.iter().chain(&[SIGCHLD]))?;
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).env("TICKLINE", "1").env("TICKLINE_JSON", "0").env("TICKLINE_DIR", &folder);
+        command
+            .args(&self.command[1..])
+            .env("TICKLINE", "1")
+            .env("TICKLINE_JSON", "0")
+            .env("TICKLINE_DIR", &directory)
+            .env(RUN_VARIABLE, &run);
         let status = match command.spawn() {
             Ok(mut child) => wait(&mut child, &mut signals)?,
             Err(error) => {
@@ -47,15 +55,27 @@ impl Run {
             }
         };
 
-        if folder.exists() {
-            let input = Input { paths: vec![folder], all: true };
-            if let Err(error) = Export::whole(input, self.output).run() {
-                note(format_args!("error: {error:#}"));
-            }
-        } else {
-            note(format_args!("{} recorded nothing; does it use Tickline?", self.command[0].display()));
+        if let Err(error) = self.export(&directory, &run) {
+            note(format_args!("error: {error:#}"));
         }
         Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    }
+
+    /// Other programs may share the directory, so only the captures that are marked with `run` are taken.
+    fn export(&self, directory: &Path, run: &str) -> Result<()> {
+        let folders =
+            directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+        let paths: Vec<_> =
+            folders.filter(|folder| Capture::open(folder).is_ok_and(|capture| capture.header.run == run)).collect();
+        if paths.is_empty() {
+            note(format_args!("{} recorded nothing; does it use Tickline?", self.command[0].display()));
+            return Ok(());
+        }
+        let output = match &self.output {
+            Some(output) => output.clone(),
+            None => DirBuilder::new().mode(0o700).create(directory.join(run)).map(|()| directory.join(run))?,
+        };
+        Export::whole(Input { paths, all: true }, Some(output)).run()
     }
 }
 

@@ -36,13 +36,20 @@ pub struct Encoder {
     buffer: Vec<u8>,
     length: usize,
     head_length: usize,
+    full_at: usize,
     ticks: u64,
 }
 
 impl Encoder {
     /// An encoder with a chunk begun.
     pub fn new(head: ChunkHead) -> Self {
-        let mut encoder = Self { buffer: vec![0; CHUNK_BYTES + SLACK_BYTES], length: 0, head_length: 0, ticks: 0 };
+        let mut encoder = Self {
+            buffer: vec![0; CHUNK_BYTES + SLACK_BYTES],
+            length: 0,
+            head_length: 0,
+            full_at: CHUNK_BYTES,
+            ticks: 0,
+        };
         encoder.restart(head);
         encoder
     }
@@ -68,7 +75,12 @@ impl Encoder {
     /// Whether the chunk should be finished now.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.length >= CHUNK_BYTES
+        self.length >= self.full_at
+    }
+
+    /// Makes chunks full at about this size, if that is less than usual.
+    pub fn limit_chunks(&mut self, bytes: usize) {
+        self.full_at = bytes.clamp(1024, CHUNK_BYTES);
     }
 
     /// The chunk as it goes to the file.
@@ -113,12 +125,12 @@ impl Encoder {
     #[inline(always)]
     pub fn push_bare_spans(&mut self, spans: impl Iterator<Item = (u32, u64, u64)>) -> usize {
         let (mut at, mut ticks, mut count) = (self.length, self.ticks, 0);
-        let buffer = &mut self.buffer[..CHUNK_BYTES + 8];
+        let buffer = &mut self.buffer[..self.full_at + 8];
         for (site, begin, end) in spans {
             let (gap, length) = (begin.wrapping_sub(ticks), end.wrapping_sub(begin));
             let half_op = OP_FIRST_BEGIN / 2 + u64::from(site);
             let widest = gap | half_op | length;
-            if at >= CHUNK_BYTES || widest >= 1 << 13 {
+            if at + 8 >= buffer.len() || widest >= 1 << 13 {
                 break;
             }
             let values = [gap << 1 | 1, half_op << 1, length << 1];

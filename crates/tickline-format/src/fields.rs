@@ -150,6 +150,26 @@ pub fn write_cut(out: &mut [u8], text: &str, limit: usize) -> usize {
 pub struct Values<'a>(pub &'a [u8]);
 
 impl<'a> Values<'a> {
+    /// A record's name, which is `fixed` or else its first value, and its other values.
+    #[inline]
+    pub fn after_name(fixed: Option<&'a str>, fields: &'a [u8]) -> (&'a str, Self) {
+        let mut values = Self(fields);
+        let name = fixed.unwrap_or_else(|| match values.next() {
+            Some((_, Value::Text(name))) => name,
+            _ => "",
+        });
+        (name, values)
+    }
+
+    /// For the values of a step: its number, and whether sampling chose it.
+    #[inline]
+    pub fn step(mut self) -> Option<(u64, bool)> {
+        match (self.next()?.1, self.next()?.1) {
+            (Value::Unsigned(number), Value::Bool(is_sampled)) => Some((number, is_sampled)),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn bits(&mut self, length: u8) -> Option<u64> {
         let bytes = self.0.split_off(..usize::from(length))?;
@@ -225,12 +245,7 @@ impl Site {
     /// The name of a record of this site, and its other values.
     #[inline]
     pub fn split_name<'a>(&'a self, fields: &'a [u8]) -> (&'a str, Values<'a>) {
-        let mut values = Values(fields);
-        let name = self.name.as_deref().unwrap_or_else(|| match values.next() {
-            Some((_, Value::Text(name))) => name,
-            _ => "",
-        });
-        (name, values)
+        Values::after_name(self.name.as_deref(), fields)
     }
 
     /// A record's fields in order. A key may come twice, and then the later value holds.

@@ -15,6 +15,10 @@ pub struct Header {
     pub pid: u32,
     /// The process's name when the segment began.
     pub label: String,
+    /// Set by `tickline run`, to tell its captures from others in the directory.
+    pub run: String,
+    /// What the system does not measure.
+    pub unavailable: Vec<String>,
     /// What the ticks count: `tsc`, `cntvct` or `monotonic`.
     pub clock: String,
     /// When the capture began.
@@ -133,6 +137,16 @@ pub struct Loss {
     pub since: u64,
 }
 
+/// What a step's thread used, in the order of [`Usage::NAMES`]. `None` where the system does not keep count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage(pub [Option<u64>; 5]);
+
+impl Usage {
+    /// The CPU time is in nanoseconds in a recording.
+    pub const NAMES: [&str; 5] =
+        ["cpu_us", "voluntary_switches", "involuntary_switches", "minor_faults", "major_faults"];
+}
+
 /// One entry of a chunk. Each has a time, and most belong to the current thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record<'a> {
@@ -227,6 +241,29 @@ pub enum Record<'a> {
         /// As in [`Record::Begin`].
         #[serde(serialize_with = "at_once")]
         fields: &'a [u8],
+    },
+    /// Comes before the end of a step.
+    Usage(SpanRef, Usage),
+    /// Comes before the end of a span or step.
+    Verdict {
+        /// Which.
+        span: SpanRef,
+        /// It took longer than its limit.
+        is_slow: bool,
+        /// Sampling had left its inside out, and it was written all the same.
+        is_kept: bool,
+    },
+    /// The cause of an incident, which lasted until the record's time.
+    Incident {
+        /// In words.
+        cause: &'a str,
+        /// In ticks.
+        since: u64,
+    },
+    /// Recording was off until the record's time.
+    Paused {
+        /// In ticks.
+        since: u64,
     },
 }
 

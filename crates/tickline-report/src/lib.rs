@@ -61,6 +61,9 @@ impl Report {
             Some(&most) if most <= options.warmup_steps => notes.push(format!("The warm-up takes all {most} steps.")),
             _ => {}
         }
+        if let names @ [_, ..] = &timeline.unavailable()[..] {
+            notes.push(format!("Unavailable on this system: {}.", names.join(", ")));
+        }
         let (spans, events) = analysis.spans.finish(&mut notes);
         let serving = analysis.requests.finish().finish();
         let lost =

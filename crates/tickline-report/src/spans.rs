@@ -79,6 +79,7 @@ pub(crate) struct Spans {
     by_site: Vec<Vec<SiteIndex>>,
     /// How many steps there were, and how many of them with their inside.
     steps: HashMap<StepSite, (u64, u64)>,
+    kept_steps: u64,
 }
 
 impl Spans {
@@ -94,6 +95,7 @@ impl Spans {
         if let Some((own, has_inside)) = slice.as_step() {
             let (all, with_inside) = self.steps.entry((slice.process.index, own.site)).or_default();
             (*all, *with_inside) = (*all + 1, *with_inside + u64::from(has_inside));
+            self.kept_steps += u64::from(slice.is_kept);
             // Without its children, all of a step would pass for its own time.
             (step, self_ns) = (Some(own), if has_inside { self_ns } else { 0 });
         }
@@ -155,6 +157,10 @@ impl Spans {
 
     /// The longest in all first.
     pub(crate) fn finish(mut self, notes: &mut Vec<String>) -> (Vec<Row>, Vec<EventRow>) {
+        if self.kept_steps > 0 {
+            let kept = self.kept_steps;
+            notes.push(format!("{kept} slow steps were kept in spite of sampling, so the upper percentiles of the spans inside steps lean slow."));
+        }
         if self.all.len() > MAX_NAMES {
             notes.push(format!("Names beyond the first {MAX_NAMES} are counted as {OTHER_NAMES}."));
         }

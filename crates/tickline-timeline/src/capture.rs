@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tickline_format::{Header, Reading, Record, Segment, segment_index};
 
-use crate::Error;
+use crate::{Error, Timeline};
 
 /// The segments of one capture.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Capture {
     /// The size of its segments.
     pub bytes: u64,
     pub(crate) segments: Vec<PathBuf>,
-    pub(crate) last: Reading,
+    last: Reading,
 }
 
 impl Capture {
@@ -41,6 +41,22 @@ impl Capture {
     /// Whether a file of this name makes its folder a capture.
     pub fn is_segment(file_name: &std::ffi::OsStr) -> bool {
         file_name.to_str().and_then(segment_index).is_some()
+    }
+
+    /// Some of its segments, by their places in `segments`.
+    pub(crate) fn part(&self, segments: Range<usize>) -> Timeline {
+        Timeline::new(vec![Self { segments: self.segments[segments].to_vec(), ..self.clone() }])
+    }
+
+    /// The place of the segment that was being written so many nanoseconds into the capture.
+    pub(crate) fn segment_at(&self, ns: u64) -> usize {
+        let began = |path: &PathBuf| {
+            Some(Segment::open(File::open(path).ok()?).ok()?.0.next_chunk().ok()??.head.reading.monotonic_ns)
+        };
+        // A segment may begin in the middle of a round, and then has the time of the round's end.
+        let is_earlier =
+            |path: &PathBuf| began(path).is_none_or(|began| began.saturating_sub(self.header.origin.monotonic_ns) < ns);
+        self.segments.partition_point(is_earlier).saturating_sub(1)
     }
 
     /// When it ran, in Unix nanoseconds.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use tickline_format::fields::Value;
-use tickline_format::{Member, RequestKey, Site, SiteKind, StepRef};
+use tickline_format::{Member, RequestKey, Site, SiteKind, StepRef, Usage};
 
 use crate::process::Names;
 use crate::{Anchor, Process, Track};
@@ -70,6 +70,12 @@ pub struct Slice<'a> {
     pub step: Option<StepRef>,
     /// It is not drawn inside that step, because it ran on another thread or task.
     pub is_away_from_step: bool,
+    /// It took longer than its limit.
+    pub is_slow: bool,
+    /// It is a step that sampling had left out, and its inside was recorded all the same.
+    pub is_kept: bool,
+    /// For a step, what its thread used.
+    pub usage: Option<&'a Usage>,
     /// The request whose lane it is on.
     pub request: Option<RequestKey>,
     pub(crate) members: &'a [u8],
@@ -91,15 +97,12 @@ impl<'a> Slice<'a> {
         self.site_number.is_none()
     }
 
-    /// If it is a step: which, and whether sampling chose it.
+    /// If it is a step: which, and whether its inside was recorded.
     #[inline]
     pub fn as_step(&self) -> Option<(StepRef, bool)> {
         let site = self.site_number.filter(|_| self.site.kind == SiteKind::Step)?;
-        let mut values = self.site.split_name(self.fields).1;
-        let (Value::Unsigned(number), Value::Bool(is_sampled)) = (values.next()?.1, values.next()?.1) else {
-            return None;
-        };
-        Some((StepRef { site, number }, is_sampled))
+        let (number, is_sampled) = self.site.split_name(self.fields).1.step()?;
+        Some((StepRef { site, number }, is_sampled || self.is_kept))
     }
 
     /// The requests that it names.

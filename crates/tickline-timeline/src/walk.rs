@@ -1,7 +1,7 @@
 //! Several captures on one scale of time.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::{BTreeSet, BinaryHeap, HashSet};
 
 use crate::reader::Reader;
 use crate::{Capture, Error, Lost, Process, Sink};
@@ -44,6 +44,12 @@ impl Timeline {
         };
         let processes: Vec<_> = captures.iter().enumerate().map(|(index, capture)| process(index, capture)).collect();
         Self { base_ns, captures: captures.into_iter().zip(processes).collect() }
+    }
+
+    /// What one or more of its systems do not measure.
+    pub fn unavailable(&self) -> Vec<&str> {
+        let names = self.captures.iter().flat_map(|(capture, _)| &capture.header.unavailable);
+        names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// How many captures it has.

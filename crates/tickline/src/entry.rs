@@ -13,6 +13,9 @@ use crate::ring::{PREFETCH_BYTES, WORD_BYTES, prefetch};
 pub(crate) const HEAD_BYTES: usize = 2 * WORD_BYTES;
 pub(crate) const BARE_LEAF_BYTES: usize = 2 * HEAD_BYTES;
 
+/// Beside the site in a `CONTEXT`: the inside of the step is written only if the step is slow.
+pub(crate) const UNDECIDED_STEP: u32 = 1 << 31;
+
 /// Each with its `small`, and then its payload.
 pub(crate) mod kind {
     /// The site; its values.
@@ -30,10 +33,12 @@ pub(crate) mod kind {
     pub(crate) const CREATE: u8 = 6;
     /// Nothing; the key.
     pub(crate) const CLOSE: u8 = 7;
+    /// As `BEGIN`.
+    pub(crate) const STEP: u8 = 8;
 
     /// The kinds from here on speak of what other threads did, so the drain takes them in order of time.
     pub(crate) const FIRST_SHARED: u8 = 16;
-    /// The step's site or 0; the task or 0, the step's number.
+    /// The step's site or 0, with `UNDECIDED_STEP`; the task or 0, the step's number.
     pub(crate) const CONTEXT: u8 = 16;
     /// Nothing; the task, its parent or 0.
     pub(crate) const START: u8 = 17;
@@ -60,6 +65,8 @@ pub(crate) mod kind {
     pub(crate) const ENDED: u8 = 37;
     /// As `BEGIN`, of a future that is being polled for the first time.
     pub(crate) const BEGIN_POLLED: u8 = 38;
+    /// Nothing; the step's span, then the five figures of a `Usage` if it was metered.
+    pub(crate) const STEP_END: u8 = 39;
 }
 
 #[inline(always)]
@@ -123,6 +130,32 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub(crate) fn kind(&self) -> u8 {
         self.head as u8
+    }
+
+    /// The span that it begins, ends or speaks of, if it is at `position`.
+    pub(crate) fn span(&self, position: u64) -> Option<u64> {
+        match self.kind() {
+            kind::BEGIN | kind::STEP | kind::BEGIN_POLLED => Some(position),
+            kind::END => Some(self.ended_span()),
+            kind::MOMENT | kind::THREAD | kind::CONTEXT | kind::NAMED..=kind::ENDED => None,
+            _ => take_words(self.payload).map(|([span], _)| span),
+        }
+    }
+
+    /// If it begins a span: its values.
+    pub(crate) fn values(&self) -> Option<&'a [u8]> {
+        match self.kind() {
+            kind::BEGIN | kind::STEP | kind::BEGIN_POLLED => Some(self.payload),
+            kind::CREATE => self.payload.get(WORD_BYTES..),
+            _ => None,
+        }
+    }
+
+    /// Copies it, for `parse` to read again.
+    pub(crate) fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.extend([self.head, self.ticks].map(u64::to_ne_bytes).as_flattened());
+        bytes.extend(self.payload);
+        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
     }
 
     /// Whether all that its thread wrote before it is known to be no later than its ticks.

@@ -27,15 +27,19 @@
 //! | `disabled` | compiles all of it to nothing; for the final program to set, not a library |
 
 mod clock;
+mod control;
 mod drain;
 mod entry;
 mod field;
+mod folder;
 mod future;
 #[cfg(feature = "tracing")]
 mod layer;
 mod local;
 mod macros;
+mod meter;
 mod os;
+mod pace;
 mod process;
 mod request;
 mod ring;
@@ -109,6 +113,15 @@ pub fn flush() {
     }
 }
 
+/// Saves the seconds around this moment as an incident: a small trace of its own, with `why` marked on it. It returns at
+/// once, and the trace is written a second later or at the next [`flush`].
+pub fn snapshot(why: &str) {
+    if COMPILED_IN {
+        let cause = || format!("snapshot: {}", &why[..why.floor_char_boundary(1000)]);
+        local::muted(|| Process::get_while_muted().raise(drain::Kind::Snapshot, cause()));
+    }
+}
+
 /// Names this process in the trace.
 pub fn set_label(label: &str) {
     set("label", label);
@@ -126,9 +139,14 @@ pub mod __private {
     pub use tickline_format::SiteKind;
     pub use tickline_macros::call;
 
+    pub mod control {
+        //! How the command talks to running processes.
+        pub use crate::control::*;
+    }
+
     pub use crate::field::{amount, field};
     pub use crate::future::FutureSpan;
-    pub use crate::settings::{duration, output_directory, settings_table};
+    pub use crate::settings::{RUN_VARIABLE, duration, output_directory, settings_table};
     pub use crate::site::Site;
     pub use crate::step::StepNumber;
     use crate::{Span, Step};

@@ -5,10 +5,11 @@ use std::ffi::c_void;
 
 use tickline_format::fields::{self, Value};
 
-use crate::entry::{self, HEAD_BYTES, kind, put_words};
+use crate::entry::{self, HEAD_BYTES, UNDECIDED_STEP, kind, put_words};
+use crate::meter::Meter;
 use crate::process::Process;
 use crate::ring::{Need, WORD_BYTES, Writer};
-use crate::step::Scope;
+use crate::step::{Inside, Scope};
 use crate::{clock, os};
 
 /// In `Local::attention`: sampling has left out the inside of the current step.
@@ -35,6 +36,7 @@ pub(crate) struct Local {
     pub(crate) attention: Cell<u8>,
     /// Tickline's own code is running, so a span in an allocator must not call back into it.
     muted: Cell<bool>,
+    pub(crate) meter: Meter,
     scope: Cell<Scope>,
     /// The span of the future that is being polled, or 0.
     task: Cell<u64>,
@@ -55,6 +57,7 @@ thread_local! {
             writer: Writer::new(),
             attention: Cell::new(0),
             muted: Cell::new(false),
+            meter: Meter::new(),
             scope: Cell::new(Scope::NONE),
             task: Cell::new(0),
             scope_changes: Cell::new(0),
@@ -112,6 +115,7 @@ impl Local {
     /// For the child of a `fork`, whose ring belongs to its parent.
     pub(crate) fn forget_ring(&self) {
         self.writer.abandon();
+        self.meter.reset();
         self.told_task.set(0);
         self.told_step.set((0, 0));
         self.set_task(self.task());
@@ -143,7 +147,7 @@ impl Local {
         let changed = self.told_step.get() != (scope.site, scope.number);
         self.attention.set(
             self.attention.get() & TASK_CHANGED
-                | (u8::from(scope.thinned) * THINNED)
+                | (u8::from(scope.inside == Inside::Thinned) * THINNED)
                 | (u8::from(changed) * STEP_CHANGED),
         );
     }
@@ -151,7 +155,13 @@ impl Local {
     /// Returns `false` if there was no room, and then what asked is counted as lost.
     pub(crate) fn tell_context(&self, stake: Stake) -> bool {
         let (task, scope) = (self.task(), self.scope());
-        let told = self.words(stake, kind::CONTEXT, scope.site, clock::ticks(), [task, scope.number]);
+        let told = self.words(
+            stake,
+            kind::CONTEXT,
+            scope.site | (u32::from(scope.inside == Inside::Undecided) * UNDECIDED_STEP),
+            clock::ticks(),
+            [task, scope.number],
+        );
         if told {
             self.told_task.set(task);
             self.told_step.set((scope.site, scope.number));

@@ -40,6 +40,44 @@ pub(crate) fn thread_name(buffer: &mut [u8; THREAD_NAME_BYTES]) -> &[u8] {
     until_nul(buffer)
 }
 
+pub(crate) fn user() -> u32 {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// Closes a descriptor whose owner a `fork` has left behind. Nothing happens for -1.
+pub(crate) fn close_inherited(descriptor: c_int) {
+    if descriptor >= 0 {
+        // SAFETY: its owner belongs to a thread that the child does not have, so it is never used or closed again.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Voluntary and involuntary context switches, then minor and major page faults.
+fn counts(of: c_int) -> [u64; 4] {
+    // SAFETY: all zeros are a valid `rusage`, and the pointer is valid for the write.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(of, &mut usage);
+        usage
+    };
+    [usage.ru_nvcsw, usage.ru_nivcsw, usage.ru_minflt, usage.ru_majflt].map(|count| count as u64)
+}
+
+pub(crate) fn thread_counts() -> [u64; 4] {
+    #[cfg(target_os = "linux")]
+    return counts(libc::RUSAGE_THREAD);
+    #[cfg(not(target_os = "linux"))]
+    [0; 4]
+}
+
+/// Whether the system keeps a thread's CPU time, and each of `thread_counts`. Every real process has had a page fault. A
+/// sandbox that shows none, as gVisor does, gives zeros for the other counts too or keeps them only in part.
+pub(crate) fn usage_offered() -> [bool; 5] {
+    let has_counts = cfg!(target_os = "linux") && counts(libc::RUSAGE_SELF)[2] > 0;
+    [crate::clock::system_ns(libc::CLOCK_THREAD_CPUTIME_ID) > 0, has_counts, has_counts, has_counts, has_counts]
+}
+
 pub(crate) fn page_bytes() -> u64 {
     // SAFETY: the call only reads a constant of the system.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }

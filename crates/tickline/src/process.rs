@@ -13,7 +13,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use tickline_format::{Loss, LossCause};
 
-use crate::drain::{self, Command};
+use crate::drain::{self, Command, Kind};
 use crate::local::{self, local};
 use crate::os::{self, ThreadExitHook};
 use crate::ring::{BLOCK_BYTES, Pool};
@@ -23,6 +23,8 @@ use crate::{clock, site};
 
 /// The longest that `flush` and exit wait. It leaves a little of two seconds to the rest of the exit.
 const PATIENCE: Duration = Duration::from_millis(1900);
+
+const COMMANDS: usize = 256;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// In the child of a `fork`, the state that it abandoned. Only its parts that have no lock may be read.
@@ -115,7 +117,7 @@ impl Process {
                 Config::from_environment(&mut complaints)
             }
         };
-        let (commands, inbox) = crossbeam_channel::bounded(256);
+        let (commands, inbox) = crossbeam_channel::bounded(COMMANDS);
         let process = Self {
             steps: StepRules::default(),
             config: ArcSwap::from_pointee(config.clone()),
@@ -127,7 +129,7 @@ impl Process {
                 parent.recorder().map_or(parent.first_position, |recorder| recorder.pool.unused_position())
             }),
         };
-        process.publish(config, false, &mut complaints);
+        process.publish(config, true, &mut complaints);
 
         let process = Box::into_raw(Box::new(process));
         // Release lets `existing` see the whole process, and Acquire lets a loser see the winner's.
@@ -159,9 +161,11 @@ impl Process {
         let mut complaints = Vec::new();
         let mut inbox = self.changing.lock();
         let mut config = Config::clone(&self.config());
-        let was_recording = config.settings.recording;
+        let (starts, was_recording) = (config.starts, config.settings.recording);
         edit(&mut config, &mut complaints);
-        self.publish(config, was_recording, &mut complaints);
+        config.starts += u64::from(config.settings.recording && !was_recording);
+        let is_fresh_start = config.starts != starts;
+        self.publish(config, is_fresh_start, &mut complaints);
         site::undecide_all();
         self.start_drain_if_needed(&mut inbox);
         drop(inbox);
@@ -171,7 +175,7 @@ impl Process {
         complaints.iter().for_each(os::log);
     }
 
-    fn publish(&self, mut config: Config, was_recording: bool, complaints: &mut Vec<String>) {
+    fn publish(&self, mut config: Config, is_fresh_start: bool, complaints: &mut Vec<String>) {
         if config.settings.recording && self.recorder().is_none() {
             clock::use_counter(config.settings.cpu_counter && clock::kernel_trusts_counter());
             match Recorder::new(&config.settings, self.first_position) {
@@ -183,8 +187,8 @@ impl Process {
             }
         }
         config.version += 1;
-        self.steps.follow(&config.settings, was_recording);
-        if config.settings.recording && !was_recording {
+        self.steps.follow(&config.settings, is_fresh_start);
+        if is_fresh_start && config.settings.recording {
             crate::request::forget_names();
         }
         let (config, at) = (Arc::new(config), clock::reading());
@@ -203,7 +207,7 @@ impl Process {
             drain::run(self, &inbox);
         });
         match started {
-            Ok(()) => finish_at_exit(),
+            Ok(()) => watch_for_the_end(),
             Err(error) => os::log(format_args!("cannot start a thread, so nothing is written: {error}")),
         }
     }
@@ -211,6 +215,15 @@ impl Process {
     pub(crate) fn wake_drain(&self) {
         if let Some(drain) = self.drain.get() {
             drain.unpark();
+        }
+    }
+
+    /// Has an incident saved, if anything is being recorded.
+    pub(crate) fn raise(&self, kind: Kind, cause: String) {
+        // Half of the channel stays free for changes of the settings.
+        if self.config().settings.recording && self.commands.len() < COMMANDS / 2 {
+            let _ = self.commands.try_send(Command::Raise(kind, cause, clock::reading()));
+            self.wake_drain();
         }
     }
 
@@ -237,10 +250,11 @@ extern "C" fn abandon_parent() {
         PARENT.store(parent, Release);
     }
     local().forget_ring();
+    drain::drop_inherited_lock();
     site::undecide_all();
 }
 
-fn finish_at_exit() {
+fn watch_for_the_end() {
     extern "C" fn finish() {
         let finished =
             std::panic::catch_unwind(|| local::muted(|| Process::existing().is_none_or(|process| process.flush(true))));
@@ -255,12 +269,20 @@ fn finish_at_exit() {
         return;
     }
     os::at_exit(finish);
-    // A panic that unwinds out of `main` reaches `exit`. One that aborts does not, and none of those can be caught.
-    if cfg!(panic = "abort") && !std::thread::panicking() {
-        let earlier = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            earlier(panic);
-            finish();
-        }));
+    if std::thread::panicking() {
+        return;
     }
+    let earlier = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // The message may hold a user's text, so only the place is recorded.
+        let place = panic.location().map(|place| format!(" at {}:{}", place.file(), place.line()));
+        local::muted(|| {
+            Process::existing().map(|process| process.raise(Kind::Panic, format!("panic{}", place.unwrap_or_default())))
+        });
+        earlier(panic);
+        // A panic that unwinds out of `main` reaches `exit`. One that aborts does not, and none of those can be caught.
+        if cfg!(panic = "abort") {
+            finish();
+        }
+    }));
 }

@@ -104,7 +104,7 @@ impl Pool {
         self.taken.load(Relaxed) * BLOCK_WORDS
     }
 
-    /// Readers for the rings that were begun since the last call.
+    /// Readers for the rings that were begun since the last call, newest first.
     pub(crate) fn arrivals(&'static self) -> impl Iterator<Item = Reader> {
         // Acquire pairs with the Release in `push`: the blocks are set up.
         let mut index = self.arrivals.swap(NONE.into(), Acquire) as u32;

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use tickline_format::fields::{MAX_TEXT_BYTES, Value};
+use tickline_format::fields::{MAX_TEXT_BYTES, Value, Values};
 use tickline_format::{MAX_SITES, SiteKind};
 
 use crate::entry::kind;
@@ -38,11 +38,11 @@ pub struct Site {
     /// Its name comes at run time, and the settings hold gates for single names.
     asks_by_name: AtomicBool,
     number: AtomicU32,
-    kind: SiteKind,
+    pub(crate) kind: SiteKind,
     level: Level,
     name: Option<&'static str>,
     domain: &'static str,
-    location: (&'static str, u32),
+    pub(crate) location: (&'static str, u32),
     keys: &'static [&'static str],
 }
 
@@ -153,6 +153,15 @@ impl Site {
         unsafe { SITES.get(number as usize)?.load(SeqCst).as_ref() }
     }
 
+    pub(crate) fn has_fixed_name(&self) -> bool {
+        self.name.is_some()
+    }
+
+    /// The name of one of its records, and the other values.
+    pub(crate) fn split_name<'a>(&self, fields: &'a [u8]) -> (&'a str, Values<'a>) {
+        Values::after_name(self.name, fields)
+    }
+
     pub(crate) fn describe(&self) -> tickline_format::Site {
         let cut = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
         let text = |text| cut(text, MAX_TEXT_BYTES);
@@ -213,7 +222,7 @@ impl Pass {
             self.number,
             number,
             #[inline(always)]
-            || self.span(values),
+            || Span::with_id(self.begin(kind::STEP, values)),
         )
     }
 

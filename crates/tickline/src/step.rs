@@ -1,14 +1,16 @@
 //! Steps: the unit of sampling, and of `profiler_step_num`.
 
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crate::entry::kind;
 use crate::future::FutureSpan;
-use crate::local::local;
+use crate::local::{Stake, local};
+use crate::meter::Baseline;
 use crate::process::Process;
 use crate::settings::Settings;
-use crate::{COMPILED_IN, Field, Member, Span};
+use crate::{COMPILED_IN, Field, Member, Span, clock};
 
 /// The step that covers a thread or a task.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,13 +18,22 @@ pub(crate) struct Scope {
     pub(crate) number: u64,
     /// 0 outside any recorded step.
     pub(crate) site: u32,
-    pub(crate) thinned: bool,
+    pub(crate) inside: Inside,
     /// How many guards are holding a scope here.
     pub(crate) guards: u16,
 }
 
+/// What becomes of the spans and events in a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Inside {
+    Recorded,
+    Thinned,
+    /// Sampling has left it out. It is recorded all the same, and the drain drops it unless the step is slow.
+    Undecided,
+}
+
 impl Scope {
-    pub(crate) const NONE: Self = Self { number: 0, site: 0, thinned: false, guards: 0 };
+    pub(crate) const NONE: Self = Self { number: 0, site: 0, inside: Inside::Recorded, guards: 0 };
 
     #[inline(always)]
     pub(crate) fn is_some(self) -> bool {
@@ -33,37 +44,73 @@ impl Scope {
 /// One turn of a server's loop, which ends when this guard is dropped. [`step!`](crate::step) makes one.
 ///
 /// A step covers what its thread does until then. With `TICKLINE_EVERY_STEPS=N` every step is still recorded, but the
-/// spans and events inside it only if its number is a multiple of N.
+/// spans and events inside it only if its number is a multiple of N, or if `TICKLINE_SLOW` finds it slow.
 #[must_use = "the step ends when this guard is dropped; keep it with `let _step = ..`"]
 #[derive(Debug)]
 pub struct Step {
     // Fields are dropped in order: the step has ended by the time that its ticket can end the capture.
-    pub(crate) span: Span,
+    metered: MeteredSpan,
     entered: EnteredStep,
     ticket: Ticket,
+}
+
+#[derive(Debug)]
+struct MeteredSpan {
+    span: Span,
+    /// Set if the span is being recorded.
+    baseline: Option<Baseline>,
+}
+
+impl MeteredSpan {
+    #[inline(always)]
+    fn take(&mut self) -> Span {
+        std::mem::replace(&mut self.span, Span::with_id(0))
+    }
+}
+
+impl Drop for MeteredSpan {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn end(id: u64, baseline: Option<&Baseline>) {
+            let (local, ticks) = (local(), clock::ticks());
+            match baseline.and_then(|baseline| local.meter.end(baseline, ticks)) {
+                Some([a, b, c, d, e]) => local.words(Stake::Closing, kind::STEP_END, 0, ticks, [id, a, b, c, d, e]),
+                None => local.words(Stake::Closing, kind::STEP_END, 0, ticks, [id]),
+            };
+        }
+        if let id @ 1.. = self.take().into_id() {
+            end(id, self.baseline.as_ref());
+        }
+    }
 }
 
 impl Step {
     #[inline(always)]
     pub(crate) fn none() -> Self {
-        Self { span: Span::with_id(0), entered: StepHandle(Scope::NONE).enter(), ticket: Ticket(0) }
+        Self {
+            metered: MeteredSpan { span: Span::with_id(0), baseline: None },
+            entered: StepHandle(Scope::NONE).enter(),
+            ticket: Ticket(0),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn begin(site: u32, number: StepNumber, begin_span: impl FnOnce() -> Span) -> Self {
-        let scope = Scope { number: number.number, site, thinned: !number.sampled, guards: 1 };
-        let (span, scope, ticket) = match Process::existing().map_or(Some(Ticket(0)), |process| process.steps.admit()) {
-            Some(ticket) => (begin_span(), scope, ticket),
-            // The capture has had its steps and is about to end.
-            None => (Span::with_id(0), Scope { site: 0, thinned: true, ..scope }, Ticket(0)),
-        };
-        Self { span, entered: StepHandle(scope).enter(), ticket }
+        let scope = Scope { number: number.number, site, inside: number.inside, guards: 1 };
+        let (baseline, span, scope, ticket) =
+            match Process::existing().map_or(Some(Ticket(0)), |process| process.steps.admit()) {
+                Some(ticket) => (Some(local().meter.begin()), begin_span(), scope, ticket),
+                // The capture has had its steps and is about to end.
+                None => (None, Span::with_id(0), Scope { site: 0, inside: Inside::Thinned, ..scope }, Ticket(0)),
+            };
+        Self { metered: MeteredSpan { span, baseline }, entered: StepHandle(scope).enter(), ticket }
     }
 
     /// Adds a field, or replaces the one with this key.
     #[inline]
     pub fn record(&self, key: &str, value: impl Field) {
-        self.span.record(key, value);
+        self.metered.span.record(key, value);
     }
 
     /// Names the requests in this step's batch, once for all its spans. While nothing is recorded, the iterator is not run.
@@ -77,7 +124,7 @@ impl Step {
     /// ```
     #[inline]
     pub fn requests(&self, members: impl IntoIterator<Item = impl Into<Member>>) {
-        self.span.requests(members);
+        self.metered.span.requests(members);
     }
 
     /// Something to hand to the threads and tasks that work for this step.
@@ -100,8 +147,8 @@ impl Step {
 
 impl From<Step> for FutureSpan {
     #[inline]
-    fn from(step: Step) -> Self {
-        Self::new(step.span.into_task(true), step.entered.own, step.ticket)
+    fn from(mut step: Step) -> Self {
+        Self::new(step.metered.take().into_task(true), step.entered.own, step.ticket)
     }
 }
 
@@ -161,16 +208,23 @@ impl Drop for EnteredStep {
 #[derive(Clone, Copy)]
 pub struct StepNumber {
     number: u64,
-    sampled: bool,
+    inside: Inside,
 }
 
 impl StepNumber {
     /// Asks the settings.
     #[inline]
     pub fn new(number: u64) -> Self {
-        // Relaxed: the gate's Acquire has ordered it.
-        let every = Process::existing().map_or(1, |process| process.steps.every.load(Relaxed));
-        Self { number, sampled: every == 1 || number.is_multiple_of(every) }
+        let Some(rules) = Process::existing().map(|process| &process.steps) else {
+            return Self { number, inside: Inside::Recorded };
+        };
+        // Relaxed: the gate's Acquire has ordered them.
+        let inside = match rules.every.load(Relaxed) {
+            every if every == 1 || number.is_multiple_of(every) => Inside::Recorded,
+            _ if rules.keeps_slow.load(Relaxed) => Inside::Undecided,
+            _ => Inside::Thinned,
+        };
+        Self { number, inside }
     }
 
     /// As the program gave it.
@@ -179,10 +233,10 @@ impl StepNumber {
         self.number
     }
 
-    /// Whether the step's inside is kept.
+    /// Whether sampling has chosen the step.
     #[inline]
     pub fn sampled(self) -> bool {
-        self.sampled
+        self.inside == Inside::Recorded
     }
 }
 
@@ -191,6 +245,7 @@ impl StepNumber {
 #[derive(Default)]
 pub(crate) struct StepRules {
     every: AtomicU64,
+    keeps_slow: AtomicBool,
     /// 0 for none.
     limit: AtomicU64,
     /// Tickets are never used again, so a step of an earlier capture cannot count in this one.
@@ -200,10 +255,11 @@ pub(crate) struct StepRules {
 }
 
 impl StepRules {
-    pub(crate) fn follow(&self, settings: &Settings, was_recording: bool) {
+    pub(crate) fn follow(&self, settings: &Settings, is_fresh_start: bool) {
+        self.keeps_slow.store(settings.slow.any(), Relaxed);
         self.every.store(if settings.verbose { 1 } else { settings.every_steps }, Relaxed);
         let limit = settings.steps.unwrap_or(0);
-        if self.limit.swap(limit, Relaxed) != limit || !was_recording {
+        if self.limit.swap(limit, Relaxed) != limit || is_fresh_start {
             self.last_ticket_before.store(self.last_ticket.load(Relaxed), Relaxed);
             self.ended.store(0, Relaxed);
         }

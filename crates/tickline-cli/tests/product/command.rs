@@ -4,8 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use tickline::{counter, span};
 
-use crate::recorder::in_fork;
-use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, eventually, files, has, obey, works};
+use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, eventually, files, has, in_fork, obey, works};
 
 #[test]
 fn export_takes_the_latest_captures_and_names_the_rest() {

@@ -30,7 +30,12 @@ fn a_strangers_program_ends_in_every_way() {
     let home = tempfile::tempdir().unwrap();
     let check = |program: &Path, ending, status, expected: &str| {
         let run = run(program, home.path(), ending);
-        assert_eq!((run.status.code(), run.trace().outline().replace(NAME, "work")), (status, expected.to_owned()));
+        let outline = run.trace().outline().replace("tickline #1:\n  incident\n", "");
+        assert_eq!(
+            run.stderr.contains("incident: panic at src/main.rs:9; saved"),
+            ["panic", "caught"].contains(&ending)
+        );
+        assert_eq!((run.status.code(), outline.replace(NAME, "work")), (status, expected.to_owned()));
     };
     let holds_name = |program: &Path| String::from_utf8_lossy(&std::fs::read(program).unwrap()).contains(NAME);
     let cut_short = "outside:\n  main…\n    work…\n      reached\n";

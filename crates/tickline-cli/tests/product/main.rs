@@ -1,7 +1,9 @@
 //! Tickline as its users meet it: real processes, real files, the real command and the real viewers.
 
+mod budgets;
 mod command;
 mod config_file;
+mod control;
 mod endings;
 mod futures;
 mod gates;
@@ -10,6 +12,7 @@ mod recorder;
 mod recordings;
 mod report;
 mod requests;
+mod slow;
 mod spans;
 mod support;
 mod trees;

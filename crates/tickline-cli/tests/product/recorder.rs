@@ -7,7 +7,7 @@ use std::sync::Barrier;
 
 use tickline::{event, span};
 
-use crate::support::{ON, Program, Running, answer, eventually, files, has, obey, works};
+use crate::support::{ON, Program, Running, answer, eventually, files, has, in_fork, nest, obey, works};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -30,32 +30,13 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-pub(crate) fn nest(depth: u64) {
-    let _span = span!("nested");
-    if depth > 1 {
-        nest(depth - 1);
-    }
-}
-
-/// Runs `child` in a forked process, which then exits in the usual way, and waits for it.
-pub(crate) fn in_fork(child: impl FnOnce()) {
-    // SAFETY: the child runs only Tickline and the allocator, which are what is being tested.
-    unsafe {
-        let (pid, mut status) = (libc::fork(), 0);
-        if pid == 0 {
-            child();
-            libc::exit(0);
-        }
-        assert_eq!((libc::waitpid(pid, &mut status, 0), status), (pid, 0));
-    }
-}
-
 #[test]
 fn spans_neither_allocate_nor_call_the_system() {
     let program = Program::new(|_| {
-        let work = |number| {
-            let step = tickline::step!("step", number);
-            step.record("text", "value");
+        let work = |number: u64| {
+            let span = span!("span");
+            span.record("text", "value");
+            span.requests([tickline::Request::new(number)]);
             drop(span!("detached", number).detach());
         };
         work(0);
@@ -162,4 +143,40 @@ fn files_are_private_and_hold_nothing_of_the_environment() {
         assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
         assert!(!String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("secret"));
     }
+}
+
+/// Every kind of record at once, on threads that come and go, while the settings change. The command for ThreadSanitizer
+/// in `docs/development.md` runs this.
+#[test]
+fn stress() {
+    let program = Program::new(|_| {
+        let work = |round: u64, handed: std::sync::mpsc::Sender<_>| {
+            let request = tickline::Request::new(round);
+            request.arrived(1);
+            for number in 0..300 {
+                let step = tickline::step!("step", number);
+                step.requests([request]);
+                nest(3);
+                request.tokens(1);
+                handed.send(span!("handed", number).detach()).unwrap();
+            }
+            request.finished();
+        };
+        for round in 0..20 {
+            let (handed, taken) = std::sync::mpsc::channel();
+            std::thread::scope(|scope| {
+                for (index, handed) in (0..).zip([handed.clone(), handed.clone(), handed]) {
+                    scope.spawn(move || work(3 * round + index, handed));
+                }
+                tickline::set_label(&format!("round {round}"));
+                taken.iter().for_each(|span| span.record("taken", true));
+            });
+        }
+    });
+    let run =
+        program.run(&[ON, ("TICKLINE_JSON", "0"), ("TICKLINE_MAX_MEMORY", "16MiB"), ("TICKLINE_SLOW", "step>1h")]);
+    assert!(!run.stderr.contains("ThreadSanitizer"), "{}", run.stderr);
+    let trace = program.export(&[]);
+    assert_eq!(["step", "nested", "handed", "lost"].map(|name| trace.all(name).len()), [18_000, 54_000, 18_000, 0]);
+    assert!(trace.all("handed").iter().all(|span| span.args["taken"] == true && !span.is_unfinished()));
 }

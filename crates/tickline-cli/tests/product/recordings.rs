@@ -5,7 +5,7 @@ use std::fs;
 use tickline::span;
 use tickline_timeline::{Capture, Outcome, Sink, Slice, Timeline};
 
-use crate::support::{ON, Program, Trace, files, tickline};
+use crate::support::{ON, Program, Trace, bytes_in, files, tickline};
 
 #[test]
 fn a_recording_cut_at_any_byte_gives_its_whole_chunks_and_a_warning() {
@@ -76,7 +76,7 @@ fn a_capture_that_outgrows_the_disk_budget_keeps_its_newest_part_and_its_open_sp
     let program = Program::new(|_| long_run());
     let run = program.run(&[ON, ("TICKLINE_MAX_DISK", "2MiB"), ("TICKLINE_JSON", "0")]);
     assert!(run.stderr.contains("TICKLINE_MAX_DISK"));
-    assert!(files(program.home.path(), "").iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 2 << 20);
+    assert!(bytes_in(program.home.path()) <= 2 << 20);
     let trace = program.export(&[]);
     assert_accounted_for(&trace, "deleted");
     assert_eq!(trace.one("outer").fields(), serde_json::json!({"kept": 1, "later": 2}));

@@ -4,7 +4,7 @@ use serde_json::json;
 use tickline::{Request, counter, span, step};
 
 use crate::report::report;
-use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, bare_command, has, sleep_ms, works};
+use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, bare_command, has, sleep_ms, status_kib, works};
 use crate::viewers::{assert_opens_everywhere, viewer_check};
 
 /// `a` is served by steps 0, 1 and 3, and is swapped out during step 2. `2` is served by steps 1 and 2.
@@ -134,11 +134,6 @@ fn ten_thousand_requests_share_a_few_lanes_and_a_large_batch_is_whole() {
     assert_eq!((&large["requests"][999], &large["scheduled_tokens"]), (&json!("member-999"), &json!(499_500_000)));
 }
 
-fn peak_kib() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-}
-
 #[test]
 fn memory_stays_flat_over_ten_million_requests() {
     let program = Program::new(|_| {
@@ -154,7 +149,7 @@ fn memory_stays_flat_over_ten_million_requests() {
                 tickline::flush();
             }
             if number % 9_000_000 == 999_999 {
-                answer(peak_kib());
+                answer(status_kib("VmHWM:"));
             }
         }
     });

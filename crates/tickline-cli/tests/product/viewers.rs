@@ -86,7 +86,7 @@ fn awkward_text_numbers_and_overlaps_open_everywhere() {
         drop((0..1000).fold(span!("phase"), |phase, _| then!(phase, "phase")));
         let mut crossing: Vec<_> = (0..50).map(|index| span!("crossing", index)).collect();
         (0..50).for_each(|index| drop(crossing.remove(index * 7 % crossing.len())));
-        crate::recorder::nest(1200);
+        crate::support::nest(1200);
         std::mem::forget(span!("unfinished"));
     });
     let trace = program.run(&[ON]).trace();

@@ -1,7 +1,7 @@
 //! The args of a slice.
 
-use tickline_format::Phase;
 use tickline_format::fields::Value;
+use tickline_format::{Phase, Usage};
 
 use super::text;
 use crate::{Outcome, Slice};
@@ -11,8 +11,11 @@ const MAX_LIST_BYTES: usize = 128 * 1024;
 
 #[inline(always)]
 pub(super) fn write(out: &mut Vec<u8>, slice: &Slice<'_>) {
-    let is_special =
-        slice.outcome != Outcome::Ended || slice.busy_ns.is_some() || slice.is_away_from_step || slice.is_clipped;
+    let is_special = slice.outcome != Outcome::Ended
+        || slice.busy_ns.is_some()
+        || slice.is_away_from_step
+        || slice.is_clipped
+        || slice.is_slow;
     if is_special || !slice.fields.is_empty() || !slice.members.is_empty() {
         write_all(out, slice);
     }
@@ -24,14 +27,24 @@ fn write_all(out: &mut Vec<u8>, slice: &Slice<'_>) {
     let own = [
         (slice.outcome == Outcome::Unfinished).then_some(("unfinished", Value::Bool(true))),
         (slice.outcome == Outcome::Cancelled).then_some(("cancelled", Value::Bool(true))),
+        slice.is_slow.then_some(("slow", Value::Bool(true))),
+        slice.is_kept.then_some(("kept", Value::Bool(true))),
         slice.busy_ns.map(|ns| ("busy_us", micros(ns))),
         slice.is_clipped.then(|| ("unclipped_us", micros(slice.time.duration()))),
         slice.step.filter(|_| slice.is_away_from_step).map(|step| ("in_step", Value::Unsigned(step.number))),
     ];
     own.iter().flatten().for_each(|&(name, value)| pair(out, name, value));
+    for (name, figure) in slice.usage.into_iter().flat_map(|usage| Usage::NAMES.into_iter().zip(usage.0)) {
+        // The readings lie just outside the step.
+        let value = |figure: u64| {
+            if name == "cpu_us" { micros(figure.min(slice.time.duration())) } else { Value::Unsigned(figure) }
+        };
+        pair(out, name, figure.map_or(Value::Text("unavailable"), value));
+    }
     for (name, value) in slice.fields() {
-        let is_taken =
-            own.iter().flatten().any(|&(taken, _)| taken == name) || (name == "requests" && !slice.members.is_empty());
+        let is_taken = (slice.usage.is_some() && Usage::NAMES.contains(&name))
+            || own.iter().flatten().any(|&(taken, _)| taken == name)
+            || (name == "requests" && !slice.members.is_empty());
         if is_taken || matches!(name, "ph" | "location" | "") {
             pair(out, &format!("{name}_"), value);
         } else {

@@ -69,7 +69,7 @@ pub struct Writer {
 impl Writer {
     /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`.
     pub fn new(timeline: &Timeline, path: &Path, part_bytes: u64) -> Self {
-        Self::with(Some(Parts::new(path, timeline.base_ns, part_bytes.max(super::MIN_PART_BYTES), false)), 0)
+        Self::with(Some(Parts::new(path, timeline, part_bytes.max(super::MIN_PART_BYTES), false)), 0)
     }
 
     pub(super) fn with(parts: Option<Parts>, skip: u64) -> Self {

@@ -12,10 +12,17 @@ use std::path::{Path, PathBuf};
 pub use events::Writer;
 use parts::Parts;
 
-use crate::{Capture, Error, Timeline};
+use crate::{Capture, Cut, Error, Interval, Timeline};
 
 /// The smallest part that [`Writer::new`] takes: it holds any one event.
 pub const MIN_PART_BYTES: u64 = 1_000_000;
+
+/// What an incident shows before and after its cause, if that fits.
+const BEFORE_NS: u64 = 2_000_000_000;
+const AFTER_NS: u64 = 1_000_000_000;
+/// How many segments it reads on each side of the cause, and in all. Each makes more JSON than it has room for.
+const SEGMENTS_BESIDE: usize = 2;
+const MAX_SEGMENTS: usize = 12;
 
 /// How much of a capture a trace holds.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,23 +45,56 @@ pub struct Written {
 /// Writes as much of the end of a capture as fits into one file of `most_bytes`. The time that it takes depends on that
 /// size, not on the capture's.
 pub fn write_newest(folder: &Path, path: &Path, most_bytes: u64) -> Result<Extent, Error> {
-    let capture = Capture::open(folder)?;
-    let room = most_bytes.saturating_sub(parts::FRAME_BYTES);
-    let mut count = 1;
-    let (timeline, bytes) = loop {
-        let first = capture.segments.len().saturating_sub(count);
-        let timeline = Timeline::new(vec![Capture { segments: capture.segments[first..].to_vec(), ..capture.clone() }]);
-        let mut counter = Writer::with(None, 0);
-        timeline.walk(&mut counter, drop)?;
-        if first == 0 || counter.bytes() > room {
-            break (timeline, counter.bytes());
+    let (capture, room) = (Capture::open(folder)?, most_bytes.saturating_sub(parts::FRAME_BYTES));
+    let (all, mut count) = (capture.segments.len(), 1);
+    loop {
+        let timeline = capture.part(all.saturating_sub(count)..all);
+        let bytes = write(&timeline, None, Writer::with(None, 0))?;
+        if count >= all || bytes > room {
+            write_end(&timeline, None, path, bytes.saturating_sub(room))?;
+            return Ok(if bytes > room { Extent::Cut } else { Extent::Whole });
         }
         // Aims a little past the limit, at the rate seen so far.
-        count = (count + 1).max((count as u64 * room / counter.bytes().max(1)).min(8 * count as u64) as usize + 1);
+        count = (count + 1).max((count as u64 * room / bytes.max(1)).min(8 * count as u64) as usize + 1);
+    }
+}
+
+/// Writes the time of `cause`, in nanoseconds since the capture began, with as much around it as fits into `most_bytes`.
+pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64) -> Result<(), Error> {
+    let (capture, room) = (Capture::open(folder)?, most_bytes.saturating_sub(parts::FRAME_BYTES));
+    let first = capture
+        .segment_at(cause.start.saturating_sub(BEFORE_NS))
+        .max(capture.segment_at(cause.start).saturating_sub(SEGMENTS_BESIDE));
+    let end = 1 + capture.segment_at(cause.end + AFTER_NS).min(capture.segment_at(cause.end) + SEGMENTS_BESIDE);
+    let timeline = capture.part(first.max(end.saturating_sub(MAX_SEGMENTS))..end);
+    let origin = capture.header.origin.wall_ns - timeline.base_ns;
+    let mut share = 1.0;
+    loop {
+        // The cause's times are good to some microseconds.
+        let [before, after] = [BEFORE_NS, AFTER_NS].map(|ns| (ns as f64 * share) as u64 + 20_000);
+        let cut = Cut::time(Interval {
+            start: (origin + cause.start).saturating_sub(before),
+            end: origin + cause.end + after,
+        });
+        let bytes = write(&timeline, Some(&cut), Writer::with(None, 0))?;
+        if bytes <= room || share < 1e-5 {
+            return write_end(&timeline, Some(&cut), path, bytes.saturating_sub(room));
+        }
+        share *= (0.9 * room as f64 / bytes as f64).min(0.5);
+    }
+}
+
+/// Leaves out the first `skip` bytes of events.
+fn write_end(timeline: &Timeline, cut: Option<&Cut>, path: &Path, skip: u64) -> Result<(), Error> {
+    write(timeline, cut, Writer::with(Some(Parts::new(path, timeline, u64::MAX, skip > 0)), skip)).map(drop)
+}
+
+/// Returns the bytes of the events.
+fn write(timeline: &Timeline, cut: Option<&Cut>, mut writer: Writer) -> Result<u64, Error> {
+    match cut {
+        Some(cut) => timeline.walk(&mut cut.clone().apply(&mut writer), drop)?,
+        None => timeline.walk(&mut writer, drop)?,
     };
-    let excess = bytes.saturating_sub(room);
-    let extent = if excess == 0 { Extent::Whole } else { Extent::Cut };
-    let mut writer = Writer::with(Some(Parts::new(path, timeline.base_ns, u64::MAX, extent == Extent::Cut)), excess);
-    timeline.walk(&mut writer, drop)?;
-    writer.finish().map(|_| extent)
+    let bytes = writer.bytes();
+    writer.finish().map(|_| bytes)
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::Error;
+use crate::{Error, Timeline};
 
 /// More than a file holds besides its events.
 pub(super) const FRAME_BYTES: u64 = 1024;
@@ -43,12 +43,21 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub(super) fn new(path: &Path, base_ns: u64, most_bytes: u64, is_cut: bool) -> Self {
+    pub(super) fn new(path: &Path, timeline: &Timeline, most_bytes: u64, is_cut: bool) -> Self {
         let note =
             if is_cut { r#","cut":"only the newest events are here; `tickline export` writes all""# } else { "" };
+        // A list would put a bracket before that of the events, which MindStudio Insight takes for theirs.
+        let unavailable = timeline
+            .unavailable()
+            .join(", ")
+            .replace(|letter: char| !letter.is_ascii_lowercase() && !"_-, ".contains(letter), "");
+        let unavailable =
+            if unavailable.is_empty() { unavailable } else { format!(r#","unavailable":"{unavailable:.300}""#) };
+        let base_ns = timeline.base_ns;
         // MindStudio Insight looks for `traceEvents` near the start, and for an event near the end.
-        let header =
-            format!(r#"{OPENING}{note}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#);
+        let header = format!(
+            r#"{OPENING}{note}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
+        );
         let is_stream = path.metadata().is_ok_and(|found| !found.is_file());
         let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(LONGEST_EVENT_BYTES + FRAME_BYTES) };
         Self { path: path.to_owned(), header, full_at, is_stream, draft: None, written: Vec::new() }

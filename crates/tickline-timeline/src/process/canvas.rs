@@ -12,6 +12,8 @@ use crate::{Interval, Outcome, Process, Sink, Slice};
 #[derive(Clone, Copy)]
 pub(super) enum Derived {
     Loss,
+    Incident,
+    Pause,
     Request,
     State,
     FirstToken,
@@ -20,6 +22,8 @@ pub(super) enum Derived {
 /// By `Derived`: the name unless it is the first value, the domain, and the keys.
 const DERIVED: &[(Option<&str>, &str, &[&str])] = &[
     (Some("lost"), "tickline", &["events", "details", "cause"]),
+    (Some("incident"), "tickline", &["cause"]),
+    (Some("switched off"), "tickline", &[]),
     (None, "request", &["prompt_tokens", "output_tokens", "ttft_ms", "ending", "partly_seen"]),
     (None, "request.state", &[]),
     (Some("first token"), "request.token", &[]),
@@ -88,6 +92,9 @@ impl Canvas {
             outcome: Outcome::Ended,
             step: None,
             is_away_from_step: false,
+            is_slow: false,
+            is_kept: false,
+            usage: None,
             request: None,
             fields,
             is_amended: false,

@@ -177,7 +177,7 @@ impl State {
             }
             Record::Request(key, event) => self.events += self.requests.apply(key, event, at, &mut self.canvas, sink),
             Record::Loss(loss) => {
-                let time = Interval { start: self.clock.at(loss.since).min(at), end: at };
+                let time = self.until(loss.since, at);
                 let to = match loss.cause {
                     LossCause::RingsFull => LostTo::RingsFull,
                     LossCause::TooManyOpen => LostTo::TooManyOpen,
@@ -187,10 +187,29 @@ impl State {
                 }
                 self.lose(Lost { to, events: loss.events, details: loss.details }, time, sink);
             }
+            Record::Usage(span, usage) => {
+                let span = self.find(span)?;
+                (self.open[span].usage, self.open[span].has_usage) = (usage, true);
+            }
+            Record::Verdict { span, is_slow, is_kept } => {
+                let span = self.find(span)?;
+                (self.open[span].is_slow, self.open[span].is_kept) = (is_slow, is_kept);
+            }
+            Record::Incident { cause, since } => {
+                self.canvas.note(Derived::Incident, &[Value::Text(cause)], self.until(since, at), sink)
+            }
+            Record::Paused { since } => {
+                self.requests.spoil(self.until(since, at));
+                self.canvas.note(Derived::Pause, &[], self.until(since, at), sink);
+            }
             Record::CaptureEnd => self.has_ended = true,
             Record::Label(_) | Record::Begin { .. } | Record::End { .. } => {}
         }
         Some(())
+    }
+
+    fn until(&self, since_ticks: u64, end: u64) -> Interval {
+        Interval { start: self.clock.at(since_ticks).min(end), end }
     }
 
     fn put_thread_back(&mut self) {

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use tickline_format::{SiteKind, SpanRef, StepRef};
+use tickline_format::{SiteKind, SpanRef, StepRef, Usage};
 
 use super::State;
 use super::canvas::Canvas;
@@ -30,6 +30,10 @@ pub(super) struct Open {
     /// `None` until its future is polled, or it is entered.
     pub(super) place: Option<Place>,
     pub(super) is_future: bool,
+    pub(super) is_slow: bool,
+    pub(super) is_kept: bool,
+    pub(super) has_usage: bool,
+    pub(super) usage: Usage,
     /// Set for a span of `tracing`.
     pub(super) visited: Option<Box<Visited>>,
     /// Its begin is before a gap in the recording.
@@ -101,7 +105,9 @@ impl State {
         let around = self.surroundings::<S>()?;
         let span = self.add(site, fields, at, around);
         self.open[span].is_amended |= kind == SiteKind::Step;
-        self.enter_parents(span, around.parents, at);
+        // The inside of a slow step is written late, when its thread may have begun something else.
+        let parents = around.parents.map(|parent| parent.filter(|parent| self.open[parent.index].start <= at));
+        self.enter_parents(span, parents, at);
         self.place_on_thread::<S>(span, around.track);
         self.current.as_mut()?.1.stack.push(span);
         Some(())
@@ -123,6 +129,7 @@ impl State {
         }
         (open.serial, open.site, open.step, open.task) = (self.last_serial, site, around.step, around.task);
         (open.is_future, open.is_partial, open.is_away_from_step) = (false, false, around.is_away_from_step);
+        (open.is_slow, open.is_kept, open.has_usage) = (false, false, false);
         (open.place, open.is_amended) = (None, self.restating_after.is_some());
         self.set_start(span, at);
         self.events += u64::from(!self.open[span].is_partial);
@@ -317,6 +324,9 @@ impl State {
             step: open.step,
             is_away_from_step: open.is_away_from_step,
             is_amended: open.is_amended,
+            is_slow: open.is_slow,
+            is_kept: open.is_kept,
+            usage: open.has_usage.then_some(&open.usage),
             members: &open.members,
             names: Some(&self.requests.names),
             ..plain

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use tickline_format::Reading;
 
 use super::capture::Capture;
-use super::ledger::{Ledger, Thread};
+use super::ledger::{Ledger, Replay, Thread};
 use crate::entry::{self, Entry, kind, take_words};
 use crate::process::Recorder;
 use crate::ring::{PREFETCH_BYTES, Reader, WORD_BYTES, prefetch};
@@ -30,7 +30,8 @@ enum Pause {
     Done,
     /// Its next record must wait until the other streams have reached these ticks.
     Until(u64),
-    ChunkFull,
+    /// The chunk is full, or held entries must be written first.
+    Busy,
 }
 
 #[derive(Default)]
@@ -43,7 +44,8 @@ pub(super) struct Streams {
 impl Streams {
     /// Without a capture, the records are thrown away.
     pub(super) fn drain(&mut self, recorder: &'static Recorder, mut capture: Option<&mut Capture>, until: Reading) {
-        for ring in recorder.pool.arrivals() {
+        // Oldest first: a thread that records while it ends has a second ring.
+        for ring in recorder.pool.arrivals().collect::<Vec<_>>().into_iter().rev() {
             self.last_number = self.last_number.wrapping_add(1);
             self.all.push(Stream { ring, thread: Thread::new(self.last_number), is_waiting: false });
         }
@@ -63,18 +65,58 @@ impl Streams {
             match pause {
                 Pause::Done => {}
                 Pause::Until(ticks) => self.queue.push(Reverse((ticks, index))),
-                Pause::ChunkFull => self.queue.push(Reverse((0, index))),
+                Pause::Busy => self.queue.push(Reverse((0, index))),
             }
-            if let Some(capture) = capture.as_mut().filter(|capture| capture.ledger.is_full()) {
-                capture.write_chunk(self);
+            if let Some(capture) = &mut capture {
+                self.make_way(capture);
             }
         }
 
         if let Some(capture) = capture {
+            capture.ledger.check_open(self.all.iter_mut().map(|stream| &mut stream.thread), until.ticks);
+            self.make_way(capture);
             self.settle_closes(capture, false);
+            self.end_threads(capture, until.ticks);
             capture.end_round(self);
         }
-        self.all.retain(|stream| !stream.ring.is_finished() || stream.thread.has_closes_pending());
+        self.all.retain(|stream| !stream.is_over());
+    }
+
+    /// Writes a full chunk, and the inside of each step that has turned out slow.
+    fn make_way(&mut self, capture: &mut Capture) {
+        let mut replay = None;
+        let mut index = 0;
+        loop {
+            if capture.ledger.is_full() {
+                capture.write_chunk(self);
+            }
+            let Some((replay, number)) =
+                replay.as_mut().and_then(|replay: &mut Replay| replay.next_thread().map(|number| (replay, number)))
+            else {
+                replay = capture.ledger.next_replay();
+                if replay.is_none() {
+                    return;
+                }
+                continue;
+            };
+            if self.all.get(index).is_none_or(|stream| stream.thread.number != number) {
+                index = self
+                    .all
+                    .iter()
+                    .position(|stream| stream.thread.number == number)
+                    .expect("a thread stays while entries of it are held");
+            }
+            capture.ledger.replay(replay, &mut self.all[index].thread);
+        }
+    }
+
+    fn end_threads(&mut self, capture: &mut Capture, by: u64) {
+        for index in 0..self.all.len() {
+            if self.all[index].is_over() {
+                capture.ledger.thread_ended(&mut self.all[index].thread, by);
+                self.make_way(capture);
+            }
+        }
     }
 
     pub(super) fn settle_closes(&mut self, capture: &mut Capture, all: bool) {
@@ -87,6 +129,10 @@ impl Streams {
 }
 
 impl Stream {
+    fn is_over(&self) -> bool {
+        self.ring.is_finished() && !self.thread.has_closes_pending() && !self.thread.is_held()
+    }
+
     /// Reads records up to the ticks `until`, and shared ones only up to `others`.
     fn advance(&mut self, ledger: &mut Ledger, others: u64, until: u64) -> Pause {
         while let Some((position, bytes)) = self.ring.unread() {
@@ -102,7 +148,7 @@ impl Stream {
                     break Some(Pause::Done);
                 }
                 if ledger.is_full() {
-                    break Some(Pause::ChunkFull);
+                    break Some(Pause::Busy);
                 }
                 if self.thread.has_closes_pending() && entry.tells_time() {
                     if entry.ticks > others {
@@ -111,24 +157,22 @@ impl Stream {
                     ledger.settle_closes(&mut self.thread, true);
                     continue;
                 }
-                if entry.kind() == kind::BEGIN {
-                    let id = position_of(rest);
-                    if let Some(([head, end], after)) = take_words(after)
-                        && head == entry::end_head(id)
-                        && end <= until
-                    {
-                        ledger.leaf(&mut self.thread, entry, end);
-                        rest = if entry.payload.is_empty() {
-                            ledger.bare_leaves(position_of(after), after, until)
-                        } else {
-                            after
-                        };
-                        continue;
-                    }
-                    ledger.begin(&mut self.thread, entry, id);
-                } else if entry.kind() < kind::FIRST_SHARED {
-                    ledger.apply(&mut self.thread, entry);
-                } else {
+                let position = position_of(rest);
+                if entry.kind() == kind::BEGIN
+                    && let Some(([head, end], after)) = take_words(after)
+                    && head == entry::end_head(position)
+                    && end <= until
+                    && ledger.takes_leaves(&self.thread)
+                {
+                    ledger.leaf(&mut self.thread, entry, end);
+                    rest = if entry.payload.is_empty() {
+                        ledger.bare_leaves(position_of(after), after, until)
+                    } else {
+                        after
+                    };
+                    continue;
+                }
+                if entry.kind() >= kind::FIRST_SHARED {
                     let turn = until.min(entry.ticks + if self.is_waiting { SLACK_TICKS } else { 0 });
                     if turn > others {
                         break Some(Pause::Until(turn));
@@ -137,11 +181,9 @@ impl Stream {
                     if self.is_waiting {
                         break Some(Pause::Until(until.min(entry.ticks + SLACK_TICKS)));
                     }
-                    if entry.kind() == kind::BEGIN_POLLED {
-                        ledger.begin_polled(&mut self.thread, entry, position_of(rest));
-                    } else {
-                        ledger.apply(&mut self.thread, entry);
-                    }
+                }
+                if !ledger.take(&mut self.thread, entry, position) {
+                    break Some(Pause::Busy);
                 }
                 rest = after;
             };
@@ -150,9 +192,6 @@ impl Stream {
             if let Some(pause) = pause {
                 return pause;
             }
-        }
-        if self.ring.is_finished() {
-            ledger.thread_ended(&mut self.thread, until);
         }
         Pause::Done
     }

@@ -1,83 +1,132 @@
-//! A capture's folder and its segment files.
+//! A capture's folder and its segment files, kept inside its claim on the disk.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tickline_format::{Header, segment_name, segment_start};
 
-use super::random_part;
-use super::trace::export_command;
-use crate::os;
+use super::budget::{Grant, Wish};
+use super::home::{HomeKeeper, Lease, unique_name};
+use super::trace::{Room, export_command};
+use crate::control::Folder;
 use crate::settings::Settings;
+use crate::{clock, os};
 
 const SEGMENT_BYTES: u64 = 2 << 20;
-const RETRY_PERIOD: Duration = Duration::from_secs(1);
+/// With less, a capture is not worth beginning.
+const MIN_ROOM_BYTES: u64 = 16 << 10;
+/// The least time between two looks at the directory that nothing forces, and between retries after a failure.
+const REVIEW_PERIOD: Duration = Duration::from_millis(250);
+/// A large directory is looked at less often, so that this takes about a 2,000th of a core.
+const REVIEW_THRIFT: u32 = 2000;
 
 pub(super) struct Store {
-    folder: PathBuf,
+    home: Rc<RefCell<HomeKeeper>>,
+    name: String,
+    pub(super) path: PathBuf,
+    pub(super) folder: Option<Arc<Folder>>,
     /// `None` after a failure.
     file: Option<File>,
     /// The index and the size of each segment on disk, oldest first.
     segments: VecDeque<(u64, u64)>,
+    pub(super) bytes: u64,
     next_index: u64,
     /// The part of the current segment that only repeats earlier ones.
     restated_bytes: u64,
-    failed_at: Option<Instant>,
-    has_complained: bool,
+    lease: Lease,
+    pub(super) grant: Grant,
+    reviewed: Instant,
+    review_period: Duration,
+    pub(super) has_rolled: bool,
+    /// When, and why.
+    pub(super) failure: Option<(Instant, String)>,
+    /// The last one, so that each is said once.
+    complaint: String,
 }
 
 impl Store {
-    pub(super) fn new(dir: &Path, header: &Header) -> Self {
-        let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(header.origin.wall_ns);
-        let time = humantime::format_rfc3339_seconds(time).to_string().replace(['-', ':'], "");
-        let host = header.host.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
-        let folder = dir.join(format!("{time}-{host}-{}-{}", header.pid, random_part()));
-        let segments = VecDeque::new();
-        Self { folder, file: None, segments, next_index: 0, restated_bytes: 0, failed_at: None, has_complained: false }
+    pub(super) fn new(home: Rc<RefCell<HomeKeeper>>, settings: &Settings, wall_ns: u64) -> Self {
+        let name = unique_name(wall_ns);
+        Self {
+            home,
+            path: settings.dir.join(&name),
+            name,
+            folder: None,
+            file: None,
+            segments: VecDeque::new(),
+            bytes: 0,
+            next_index: 0,
+            restated_bytes: 0,
+            lease: Lease::default(),
+            grant: Grant::default(),
+            reviewed: Instant::now(),
+            review_period: REVIEW_PERIOD,
+            has_rolled: false,
+            failure: None,
+            complaint: String::new(),
+        }
     }
 
-    pub(super) fn is_failing(&self) -> bool {
-        self.file.is_none()
+    /// Small enough that rolling one away loses little.
+    pub(super) fn segment_bytes(&self) -> u64 {
+        (self.grant.ceiling.min(4 * self.grant.bytes) / 16).clamp(1024, SEGMENT_BYTES)
     }
 
-    pub(super) fn has_rolled(&self) -> bool {
-        self.segments.front().is_some_and(|&(index, _)| index > 0)
-    }
-
-    /// `None` if nothing could be written.
-    pub(super) fn into_folder(self) -> Option<PathBuf> {
-        (self.next_index > 0).then_some(self.folder)
-    }
-
-    pub(super) fn wants_segment(&self, settings: &Settings) -> bool {
-        match self.failed_at {
-            Some(failed_at) => failed_at.elapsed() >= RETRY_PERIOD,
+    pub(super) fn wants_segment(&self) -> bool {
+        match &self.failure {
+            Some((failed_at, _)) => failed_at.elapsed() >= REVIEW_PERIOD,
             // Many open spans make longer segments, so that restating them stays a small part of the work.
-            None => self.current_bytes() >= SEGMENT_BYTES.min(settings.max_disk / 16).max(4 * self.restated_bytes),
+            None => {
+                self.current_bytes() >= self.segment_bytes().max((4 * self.restated_bytes).min(self.grant.bytes / 2))
+            }
         }
     }
 
     pub(super) fn begin_segment(&mut self, header: &mut Header, settings: &Settings) -> bool {
-        (header.index, header.follows_gap) = (self.next_index, self.failed_at.is_some());
-        self.roll(settings.max_disk - settings.max_disk / 4);
-        let start = segment_start(header);
-        match self.create(&start) {
-            Ok(file) => {
-                if self.next_index == 0 {
-                    let (folder, command) = (self.folder.display(), export_command(&self.folder));
-                    os::log(format_args!("recording to {folder}; if this process is killed, run: {command}"));
-                }
-                self.segments.push_back((self.next_index, start.len() as u64));
-                self.next_index += 1;
-                (self.file, self.failed_at) = (Some(file), None);
+        (header.index, header.follows_gap) = (self.next_index, self.failure.is_some());
+        match self.create(&segment_start(header), settings) {
+            Ok(()) if self.next_index == 1 => {
+                os::log(format_args!(
+                    "recording to {}; if this process is killed, run: {}",
+                    self.path.display(),
+                    export_command(&self.path)
+                ));
             }
+            Ok(()) => {}
             Err(error) => self.fail(&error),
         }
         self.file.is_some()
+    }
+
+    fn create(&mut self, start: &[u8], settings: &Settings) -> io::Result<()> {
+        if self.file.take().is_none() {
+            self.review(settings)?;
+        }
+        if self.grant.bytes < MIN_ROOM_BYTES {
+            return Err(no_room());
+        }
+        self.make_room(start.len() as u64 + self.segment_bytes(), 0, settings)?;
+        let folder = match self.folder.take().filter(|folder| folder.is_in_place()) {
+            Some(folder) => folder,
+            None => {
+                (self.segments, self.bytes) = Default::default();
+                Arc::new(self.home.borrow_mut().get(&settings.dir)?.directory.make_child(&self.name)?)
+            }
+        };
+        let (folder, name) = (self.folder.insert(folder), segment_name(self.next_index));
+        let mut file = folder.create_file(&name, 0o600)?;
+        file.write_all(start).inspect_err(|_| _ = folder.remove_file(&name))?;
+        self.segments.push_back((self.next_index, start.len() as u64));
+        self.bytes += start.len() as u64;
+        (self.file, self.failure, self.next_index) = (Some(file), None, self.next_index + 1);
+        Ok(())
     }
 
     pub(super) fn mark_restated(&mut self) {
@@ -85,42 +134,100 @@ impl Store {
     }
 
     /// Returns whether the system has the bytes.
-    pub(super) fn append(&mut self, bytes: &[u8]) -> bool {
-        if let (Some(file), Some((_, size))) = (&mut self.file, self.segments.back_mut()) {
-            *size += bytes.len() as u64;
-            if let Err(error) = file.write_all(bytes) {
-                self.fail(&error);
-            }
+    pub(super) fn append(&mut self, bytes: &[u8], settings: &Settings) -> bool {
+        if self.file.is_some()
+            && let Err(error) = self.try_append(bytes, settings)
+        {
+            self.fail(&error);
         }
         self.file.is_some()
+    }
+
+    fn try_append(&mut self, bytes: &[u8], settings: &Settings) -> io::Result<()> {
+        if self.reviewed.elapsed() >= self.review_period {
+            self.review(settings)?;
+            if self.file.as_ref().is_some_and(|file| file.metadata().is_ok_and(|file| file.nlink() == 0)) {
+                return Err(io::Error::other("the recording was deleted"));
+            }
+        }
+        self.make_room(bytes.len() as u64, 1, settings)?;
+        if let (Some(file), Some((_, size))) = (&mut self.file, self.segments.back_mut()) {
+            *size += bytes.len() as u64;
+            self.bytes += bytes.len() as u64;
+            file.write_all(bytes)?;
+        }
+        Ok(())
     }
 
     fn current_bytes(&self) -> u64 {
         self.segments.back().map_or(0, |&(_, size)| size)
     }
 
-    fn create(&self, start: &[u8]) -> io::Result<File> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let path = self.folder.join(segment_name(self.next_index));
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(start).inspect_err(|_| _ = fs::remove_file(&path))?;
-        Ok(file)
+    /// Claims the share that the directory has for this capture now.
+    fn review(&mut self, settings: &Settings) -> io::Result<()> {
+        let cpu_ns = || clock::system_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+        let (before, wish) = (cpu_ns(), Wish::Recording { bytes: self.bytes });
+        self.grant = self.home.borrow_mut().get(&settings.dir)?.claim(&self.name, wish, &self.lease, settings)?;
+        // Near its ceiling it may be holding what a newcomer is waiting for.
+        let thrift = if self.grant.is_short || self.grant.bytes > self.grant.ceiling / 2 {
+            REVIEW_THRIFT / 4
+        } else {
+            REVIEW_THRIFT
+        };
+        (self.reviewed, self.review_period) =
+            (Instant::now(), REVIEW_PERIOD.max(Duration::from_nanos(cpu_ns() - before) * thrift));
+        Ok(())
     }
 
-    /// Deletes the oldest segments until the rest fit.
-    fn roll(&mut self, most_bytes: u64) {
-        let mut total: u64 = self.segments.iter().map(|&(_, size)| size).sum();
-        while let Some((index, size)) = self.segments.pop_front_if(|_| total > most_bytes) {
-            let _ = fs::remove_file(self.folder.join(segment_name(index)));
-            total -= size;
+    /// Claims more if it can, and otherwise deletes its oldest segments, down to `keep`.
+    fn make_room(&mut self, more: u64, keep: usize, settings: &Settings) -> io::Result<()> {
+        let can_grow = self.grant.bytes < self.grant.ceiling
+            && (!self.grant.is_short || self.reviewed.elapsed() >= REVIEW_PERIOD / 10);
+        if self.bytes + more > self.grant.bytes && can_grow {
+            self.bytes += more;
+            let reviewed = self.review(settings);
+            self.bytes -= more;
+            reviewed?;
         }
+        while self.bytes + more > self.grant.bytes {
+            let is_possible = self.segments.len() > keep && self.grant.bytes >= MIN_ROOM_BYTES;
+            let (index, size) = self.segments.pop_front_if(|_| is_possible).ok_or_else(no_room)?;
+            self.folder.as_ref().map(|folder| folder.remove_file(&segment_name(index)));
+            (self.bytes, self.has_rolled) = (self.bytes - size, true);
+        }
+        Ok(())
     }
 
     fn fail(&mut self, error: &io::Error) {
-        (self.file, self.failed_at) = (None, Some(Instant::now()));
-        if !std::mem::replace(&mut self.has_complained, true) {
-            let folder = self.folder.display();
-            os::log(format_args!("cannot write to {folder}: {error}; events are dropped and counted until that works"));
+        let cause = error.to_string();
+        if self.complaint != cause {
+            let directory = self.path.parent().unwrap_or(&self.path).display();
+            os::log(format_args!(
+                "cannot write to {directory}: {cause}; events are dropped and counted until that works"
+            ));
+            self.complaint.clone_from(&cause);
         }
+        (self.file, self.failure) = (None, Some((Instant::now(), cause)));
     }
+
+    /// Claims room for a trace, in the folder `name`. With no name it is this capture's own, which ends its recording.
+    pub(super) fn room_for_trace(&mut self, name: Option<&str>, settings: &Settings) -> io::Result<Room> {
+        let (mut home, lease) = (self.home.borrow_mut(), Lease::default());
+        let home = home.get(&settings.dir)?;
+        let (wish, taken) = match name {
+            Some(_) => (Wish::Incident, 0),
+            None => (Wish::Trace { recording_bytes: self.bytes, has_rolled: self.has_rolled }, self.bytes),
+        };
+        let bytes = home.claim(name.unwrap_or(&self.name), wish, &lease, settings)?.bytes.saturating_sub(taken);
+        if bytes < MIN_ROOM_BYTES / 4 {
+            return Err(no_room());
+        }
+        Ok(Room { folder: home.directory.make_child(name.unwrap_or(&self.name))?, bytes, _lease: lease })
+    }
+}
+
+fn no_room() -> io::Error {
+    io::Error::other(
+        "the disk budget is used up (delete old captures, raise TICKLINE_MAX_DISK, or set TICKLINE_RECLAIM=1)",
+    )
 }

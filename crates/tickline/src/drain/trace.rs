@@ -1,29 +1,45 @@
-//! Writes the trace of each ended capture, on a thread of its own so that the drain can serve the next one.
+//! Writes the traces of ended captures and of incidents, on a thread of its own so that the drain can go on.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use tickline_timeline::{TRACE_FILE, chrome};
+use tickline_timeline::{Interval, TRACE_FILE, chrome};
 
+use super::budget::MAX_TRACE_BYTES;
+use super::home::Lease;
+use crate::control::Folder;
 use crate::os;
 
-const MAX_TRACE_BYTES: u64 = 64 << 20;
+/// Where a trace may be written, and how much of it.
+pub(super) struct Room {
+    pub(super) folder: Folder,
+    pub(super) bytes: u64,
+    pub(super) _lease: Lease,
+}
 
 /// A capture that has ended.
 pub(super) struct Ended {
-    pub(super) folder: Option<PathBuf>,
-    pub(super) json: bool,
+    /// `None` if nothing could be written.
+    pub(super) folder: Option<Arc<Folder>>,
+    /// `None` if no trace is wanted.
+    pub(super) room: Option<io::Result<Room>>,
     pub(super) lost_events: u64,
     pub(super) unwritten_events: u64,
     pub(super) has_rolled: bool,
 }
 
-enum Job {
-    Write(Ended),
-    /// Dropped when its turn comes.
-    Release(#[expect(dead_code, reason = "dropping it is the signal")] Sender<()>),
+pub(super) struct Incident {
+    pub(super) capture: Arc<Folder>,
+    pub(super) room: Room,
+    pub(super) cause: String,
+    /// In nanoseconds since the capture began.
+    pub(super) time: Interval,
 }
+
+type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub(super) struct TraceWriter {
@@ -31,28 +47,27 @@ pub(super) struct TraceWriter {
 }
 
 impl TraceWriter {
-    pub(super) fn write(&mut self, ended: Ended) {
-        if ended.json && self.jobs.is_none() {
-            let (jobs, inbox) = crossbeam_channel::unbounded();
-            let work = move || {
-                for job in inbox {
-                    if let Job::Write(ended) = job {
-                        ended.conclude();
-                    }
-                }
-            };
-            self.jobs = os::spawn(c"tickline-json", work).ok().map(|()| jobs);
-        }
-        match &self.jobs {
-            Some(jobs) => _ = jobs.send(Job::Write(ended)),
-            None => Ended { json: false, ..ended }.conclude(),
-        }
+    pub(super) fn conclude(&mut self, ended: Ended) {
+        self.run(matches!(ended.room, Some(Ok(_))), Box::new(|| ended.conclude()));
     }
 
-    /// Drops `done` once the traces asked for so far are written.
-    pub(super) fn when_idle(&self, done: Sender<()>) {
-        if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(Job::Release(done));
+    pub(super) fn save(&mut self, incident: Incident) {
+        self.run(true, Box::new(|| incident.save()));
+    }
+
+    /// Drops `held` once the traces asked for so far are written.
+    pub(super) fn drop_when_idle(&mut self, held: impl Send + 'static) {
+        self.run(false, Box::new(|| drop(held)));
+    }
+
+    fn run(&mut self, is_long: bool, job: Job) {
+        if is_long && self.jobs.is_none() {
+            let (jobs, inbox) = crossbeam_channel::unbounded::<Job>();
+            self.jobs = os::spawn(c"tickline-json", || inbox.into_iter().for_each(|job| job())).ok().map(|()| jobs);
+        }
+        match &self.jobs {
+            Some(jobs) => _ = jobs.send(job),
+            None => job(),
         }
     }
 }
@@ -60,18 +75,14 @@ impl TraceWriter {
 impl Ended {
     /// Writes the trace if it is wanted, and the capture's last line.
     fn conclude(self) {
-        let mut line = match &self.folder {
-            None => "the capture ended with nothing written".to_owned(),
-            Some(folder) if !self.json => format!("the capture ended; for its trace, run: {}", export_command(folder)),
-            Some(folder) => {
-                let (path, command) = (folder.join(TRACE_FILE), export_command(folder));
-                match chrome::write_newest(folder, &path, MAX_TRACE_BYTES) {
-                    Ok(chrome::Extent::Whole) => format!("wrote {}", path.display()),
-                    Ok(chrome::Extent::Cut) => {
-                        format!("wrote {}, cut to the newest 64 MiB (for all of it, run: {command})", path.display())
-                    }
-                    Err(error) => format!("cannot write the trace: {error} (to try again, run: {command})"),
-                }
+        let mut line = match (&self.folder, self.room) {
+            (None, _) => "the capture ended with nothing written".to_owned(),
+            (Some(folder), None) => format!("the capture ended; for its trace, run: {}", export_command(&folder.shown)),
+            (Some(folder), Some(room)) => {
+                let command = export_command(&folder.shown);
+                room.map_err(|error| error.to_string())
+                    .and_then(|room| write_trace(&room, &command))
+                    .unwrap_or_else(|cause| format!("cannot write the trace: {cause}; to try again, run: {command}"))
             }
         };
         if self.lost_events > 0 {
@@ -87,7 +98,34 @@ impl Ended {
     }
 }
 
+fn write_trace(Room { folder, bytes, .. }: &Room, command: &str) -> Result<String, String> {
+    let extent = chrome::write_newest(&folder.reach, &folder.reach.join(TRACE_FILE), *bytes)
+        .map_err(|error| folder.show(error))?;
+    let size = if *bytes == MAX_TRACE_BYTES {
+        "64 MiB".to_owned()
+    } else {
+        format!("{} KiB that the disk budget allows", bytes >> 10)
+    };
+    let cut = if extent == chrome::Extent::Cut {
+        format!(", cut to the newest {size} (for all of it, run: {command})")
+    } else {
+        String::new()
+    };
+    Ok(format!("wrote {}{cut}", folder.shown.join(TRACE_FILE).display()))
+}
+
+impl Incident {
+    fn save(self) {
+        let Self { capture, room: Room { folder, bytes, .. }, cause, time } = &self;
+        match chrome::write_around(&capture.reach, &folder.reach.join(TRACE_FILE), *time, *bytes) {
+            Ok(()) => os::log(format_args!("incident: {cause}; saved {}", folder.shown.join(TRACE_FILE).display())),
+            Err(error) => {
+                os::log(format_args!("incident: {cause}; cannot save it: {}", folder.show(capture.show(error))))
+            }
+        }
+    }
+}
+
 pub(super) fn export_command(folder: &Path) -> String {
-    let folder = folder.to_string_lossy();
-    format!("tickline export {}", shlex::try_quote(&folder).unwrap_or_default())
+    format!("tickline export {}", shlex::try_quote(&folder.to_string_lossy()).unwrap_or_default())
 }

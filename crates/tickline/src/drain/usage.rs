@@ -1,11 +1,13 @@
-//! Tracks of CPU and memory use. What the system does not offer gets no track.
+//! Tracks of CPU and memory use, and of waiting for the CPU. What the system does not offer gets no track.
 
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tickline_format::Reading;
 
+use super::ledger::Thread;
 use crate::{clock, os};
 
 const MIB: f64 = 1024.0 * 1024.0;
@@ -63,12 +65,73 @@ impl UsageTracks {
     }
 }
 
+/// How long the threads that run steps waited for a core, and how long the cgroup was throttled. Each sample is the
+/// milliseconds since the one before.
+pub(super) struct Waits {
+    due_ns: u64,
+    has_run_queue: bool,
+    /// `None` if it does not count throttling.
+    cgroup: Option<Cgroup>,
+    /// By thread number, and 0 for the cgroup: the last total and the last sample.
+    before: HashMap<u32, (f64, Option<f64>)>,
+}
+
+impl Waits {
+    const PERIOD_NS: u64 = 200_000_000;
+    const MAX_THREADS: usize = 16;
+
+    pub(super) fn new() -> Self {
+        let cgroup = Some(Cgroup::find()).filter(|cgroup| cgroup.throttled_ns().is_some());
+        Self { due_ns: 0, has_run_queue: run_queue_ns(os::thread_id()).is_some(), cgroup, before: HashMap::default() }
+    }
+
+    pub(super) fn unavailable(&self) -> impl Iterator<Item = &'static str> {
+        [(!self.has_run_queue).then_some("run-queue wait"), self.cgroup.is_none().then_some("cgroup throttling")]
+            .into_iter()
+            .flatten()
+    }
+
+    pub(super) fn sample<'a>(
+        &mut self,
+        now: Reading,
+        threads: impl Iterator<Item = &'a Thread>,
+        mut record: impl FnMut(&str, f64),
+    ) {
+        if now.monotonic_ns < self.due_ns {
+            return;
+        }
+        let mut totals = Vec::new();
+        for thread in threads.filter(|thread| thread.runs_steps).take(Self::MAX_THREADS) {
+            self.due_ns = now.monotonic_ns + Self::PERIOD_NS;
+            let name = format!("run-queue wait, ms: {} {}", thread.name, thread.tid);
+            totals.extend(
+                self.has_run_queue.then(|| run_queue_ns(thread.tid)).flatten().map(|ns| (thread.number, name, ns)),
+            );
+        }
+        let throttled = self.cgroup.as_ref().filter(|_| self.due_ns > now.monotonic_ns).and_then(Cgroup::throttled_ns);
+        totals.extend(throttled.map(|ns| (0, "cgroup throttled, ms".to_owned(), ns)));
+        let earlier = std::mem::take(&mut self.before);
+        for (key, name, total) in totals {
+            let sample = earlier.get(&key).map(|(before, _)| rounded((total - before).max(0.0) / 1e6));
+            // A counter holds its value until the next.
+            sample.filter(|_| sample != earlier[&key].1).inspect(|&sample| record(&name, sample));
+            self.before.insert(key, (total, sample));
+        }
+    }
+}
+
+/// The columns are the time run, the time waited and the number of turns. A kernel that does not count gives zeros.
+fn run_queue_ns(tid: u32) -> Option<f64> {
+    let columns = numbers(format!("/proc/self/task/{tid}/schedstat"))?;
+    (*columns.get(2)? > 0.0).then(|| columns[1])
+}
+
 fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
 }
 
 /// The numbers in a file's first line.
-pub(super) fn numbers(path: impl AsRef<Path>) -> Option<Vec<f64>> {
+fn numbers(path: impl AsRef<Path>) -> Option<Vec<f64>> {
     Some(read_to_string(path).ok()?.lines().next()?.split_whitespace().filter_map(|word| word.parse().ok()).collect())
 }
 
@@ -92,13 +155,14 @@ fn host_memory() -> Option<f64> {
 }
 
 /// The files of this process's control group, which in a pod is its container. Each is `(version 2, path)`.
-pub(super) struct Cgroup {
+struct Cgroup {
+    throttling: Option<(bool, PathBuf)>,
     cpu: Option<(bool, PathBuf)>,
     memory: Option<(bool, PathBuf)>,
 }
 
 impl Cgroup {
-    pub(super) fn find() -> Self {
+    fn find() -> Self {
         let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
         // Lines are `id:controllers:path`. Version 2 lists no controllers.
         let groups: Vec<_> = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")).collect();
@@ -112,6 +176,7 @@ impl Cgroup {
             Some((old.is_none(), found))
         };
         Self {
+            throttling: file("cpu", "cpu.stat", "cpu.stat"),
             cpu: file("cpuacct", "cpuacct.usage", "cpu.stat"),
             memory: file("memory", "memory.usage_in_bytes", "memory.current"),
         }
@@ -123,6 +188,17 @@ impl Cgroup {
             (false, path) => *numbers(path)?.first()?,
         };
         (used > 0.0).then_some(used)
+    }
+
+    /// A group with no limit on its CPU has no periods, and neither has a sandbox that gives only zeros.
+    fn throttled_ns(&self) -> Option<f64> {
+        let (is_version_2, path) = self.throttling.as_ref()?;
+        let text = read_to_string(path).ok().filter(|text| value_of(text, "nr_periods") > Some(0.0))?;
+        if *is_version_2 {
+            Some(value_of(&text, "throttled_usec")? * 1000.0)
+        } else {
+            value_of(&text, "throttled_time")
+        }
     }
 
     fn memory(&self) -> Option<f64> {

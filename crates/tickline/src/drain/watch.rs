@@ -7,14 +7,12 @@ use crate::os;
 use crate::process::Process;
 use crate::settings::file::{self, Contents};
 
-const POLL_PERIOD: Duration = Duration::from_millis(200);
 /// Other ranks read the same file, and get this long to reach their own limits.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct FileWatch {
     process: &'static Process,
     path: Option<PathBuf>,
-    polled: Instant,
     /// When to set `enable` back to 0, if the file still holds these contents.
     switch_off: Option<(Instant, Contents)>,
 }
@@ -28,11 +26,11 @@ impl FileWatch {
         {
             os::log(format_args!("{} is missing and cannot be created ({error}); watching for it", path.display()));
         }
-        Self { process, path, polled: Instant::now(), switch_off: None }
+        Self { process, path, switch_off: None }
     }
 
-    pub(super) fn limit_reached(&mut self, now: Instant) {
-        self.switch_off = Some((now + GRACE, self.process.config().file_seen.clone()));
+    pub(super) fn limit_reached(&mut self) {
+        self.switch_off = Some((Instant::now() + GRACE, self.process.config().file_seen.clone()));
     }
 
     pub(super) fn capture_began(&mut self) {
@@ -40,11 +38,7 @@ impl FileWatch {
     }
 
     pub(super) fn poll(&mut self) {
-        if self.polled.elapsed() < POLL_PERIOD {
-            return;
-        }
-        self.polled = Instant::now();
-        if self.switch_off.as_ref().is_some_and(|(due, _)| *due <= self.polled) {
+        if self.switch_off.as_ref().is_some_and(|(due, _)| *due <= Instant::now()) {
             self.finish();
         }
         let Some(path) = &self.path else { return };

@@ -1,5 +1,7 @@
 //! Which sites are on. The most specific gate wins: span, then domain, then `enable`.
 
+use std::time::Duration;
+
 use super::Settings;
 use crate::Level;
 
@@ -7,6 +9,25 @@ use crate::Level;
 pub(super) struct Gate {
     pub(super) name: String,
     pub(super) on: bool,
+}
+
+/// What makes a span slow.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct SlowRules {
+    pub(super) named: Vec<(String, Duration)>,
+    /// Steps with no rule of their own get a limit from how long they usually take.
+    pub(crate) auto: bool,
+}
+
+impl SlowRules {
+    #[inline(always)]
+    pub(crate) fn any(&self) -> bool {
+        self.auto || !self.named.is_empty()
+    }
+
+    pub(crate) fn limit(&self, name: &str) -> Option<Duration> {
+        self.named.iter().rev().find(|(written, _)| is_same_name(written, name)).map(|&(_, limit)| limit)
+    }
 }
 
 impl Settings {

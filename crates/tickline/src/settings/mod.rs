@@ -9,11 +9,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use gates::Gate;
+pub(crate) use gates::SlowRules;
 use table::{SETTINGS, Setting};
 pub use table::{duration, settings_table};
 
 use crate::Level;
+use crate::control::SettingStatus;
 
+/// How `tickline run` marks the captures of its program.
+pub const RUN_VARIABLE: &str = "TICKLINE_RUN";
 const PATH_VARIABLE: &str = "SERVICE_PROF_CONFIG_PATH";
 const DEFAULT_DIR: &str = "tickline-out";
 const DEFAULT_DIR_UNDER_FILE: &str = "~/.ms_server_profiler";
@@ -41,6 +45,8 @@ pub(crate) struct Settings {
     pub(crate) usage_period: Option<Duration>,
     pub(crate) max_memory: u64,
     pub(crate) max_disk: u64,
+    pub(crate) reclaim: bool,
+    pub(crate) slow: SlowRules,
     pub(crate) json: bool,
     pub(crate) label: String,
     pub(crate) cpu_counter: bool,
@@ -51,6 +57,8 @@ pub(crate) enum Source {
     Environment,
     File,
     Api,
+    /// `tickline start` or `tickline stop`.
+    Command,
     /// A limit ended the capture. This holds until the file changes.
     Limit,
 }
@@ -68,6 +76,9 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     /// Rises with each change.
     pub(crate) version: u64,
+    /// Rises with each start, from which the limits count anew.
+    pub(crate) starts: u64,
+    pub(crate) run: String,
     pub(crate) path: Option<PathBuf>,
     /// What the file held, or why it could not be read, when it was last looked at.
     pub(crate) file_seen: file::Contents,
@@ -97,6 +108,8 @@ impl Config {
         let mut config = Self {
             settings: Settings::default(),
             version: 0,
+            starts: 0,
+            run: variables.get(RUN_VARIABLE).cloned().unwrap_or_default(),
             path: None,
             file_seen: file::Contents::Missing,
             file_values: BTreeMap::new(),
@@ -132,6 +145,44 @@ impl Config {
             self.assign(setting, text, source, key, complaints);
             self.settle();
         }
+    }
+
+    /// For `tickline start`. Changes nothing if a value makes no sense.
+    pub(crate) fn start(&mut self, assignments: &[(String, String)]) -> Result<(), String> {
+        let (mut started, mut complaints) = (self.clone(), Vec::new());
+        started.assignments.retain(|earlier| earlier.source != Source::Command);
+        for (key, text) in assignments.iter().map(|(key, text)| (key.as_str(), text.as_str())).chain([("enable", "1")])
+        {
+            started.set(key, text, Source::Command, &mut complaints);
+        }
+        started.starts += 1;
+        complaints.pop().map_or(Ok(()), Err)?;
+        *self = started;
+        Ok(())
+    }
+
+    /// Each setting that has a value, with where the latest came from.
+    pub(crate) fn status(&self) -> Vec<SettingStatus> {
+        let status = |setting: &Setting| {
+            let assigned: Vec<_> =
+                self.assignments.iter().filter(|assignment| assignment.setting.key == setting.key).collect();
+            let source = assigned.last().map(|latest| latest.source);
+            let value = match setting.key {
+                "prof_dir" => self.settings.dir.to_string_lossy().into_owned(),
+                "enable" => if self.settings.recording { "on" } else { "off" }.to_owned(),
+                _ if source.is_none() => setting.default?.to_owned(),
+                // The variables of a family add up.
+                _ => assigned
+                    .iter()
+                    .filter(|it| Some(it.source) == source)
+                    .map(|it| &*it.text)
+                    .collect::<Vec<_>>()
+                    .join(";"),
+            };
+            let source = source.map_or("default".to_owned(), |source| format!("{source:?}").to_lowercase());
+            Some(SettingStatus { key: setting.key.to_owned(), value, source })
+        };
+        SETTINGS.iter().filter_map(status).collect()
     }
 
     /// Takes over the keys that have changed since the file last parsed.
@@ -178,7 +229,7 @@ impl Config {
                 Ok(on) => self.assign(setting, &format!("{member}={on}"), Source::Environment, name, complaints),
                 Err(accepted) => complaints.push(format!("{name}: ignoring {text:?}; expected {accepted}")),
             },
-            None if name.starts_with("TICKLINE_") => {
+            None if name.starts_with("TICKLINE_") && name != RUN_VARIABLE => {
                 let nearest = nearest(name, SETTINGS.iter().map(|setting| setting.variable));
                 complaints.push(format!("ignoring the unknown variable {name}; the nearest is {nearest}"));
             }
@@ -200,7 +251,22 @@ impl Config {
         if source != Source::Environment {
             self.assignments.retain(|earlier| (earlier.setting.key, earlier.source) != (setting.key, source));
         }
+        // What was given for one capture ends with it, and an earlier start must not come back when a limit is lifted.
+        if setting.key == "enable" && table::switch(text) == Ok(false) {
+            let is_spent = |earlier: &Assignment| {
+                earlier.source == Source::Command || (earlier.source, earlier.setting.key) == (Source::Api, "enable")
+            };
+            self.assignments.retain(|earlier| !is_spent(earlier));
+        }
         self.assignments.push(Assignment { setting, text: text.to_owned(), source });
+    }
+
+    /// It does where no `enable` is given, or only one in the file that the environment overrides at the start.
+    fn slow_implies_on(&self) -> bool {
+        let latest = |key| self.assignments.iter().enumerate().rfind(|(_, assignment)| assignment.setting.key == key);
+        latest("enable").zip(latest("slow")).is_none_or(|(enable, slow)| {
+            enable.0 < slow.0 && slow.1.source == Source::Environment && enable.1.source == Source::File
+        })
     }
 
     /// Works the settings out from the defaults and the assignments.
@@ -213,6 +279,9 @@ impl Config {
         for (setting, text, source) in defaults.chain(assigned) {
             // `assign` has checked the text.
             let _ = (setting.apply)(&mut settings, text, source);
+        }
+        if settings.slow.any() && self.slow_implies_on() {
+            (settings.recording, settings.everything) = (true, settings.everything || !settings.recording);
         }
         settings.dir = self.start_dir.join(&settings.dir).components().collect();
         if let Some(rank) = &self.rank {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::gates::Gate;
+use super::gates::{Gate, SlowRules};
 use super::{Settings, Source};
 use crate::Level;
 
@@ -120,6 +120,13 @@ pub(super) static SETTINGS: &[Setting] = &[
         apply: into!(steps, count),
     },
     Setting {
+        variable: "TICKLINE_SLOW",
+        key: "slow",
+        default: None,
+        help: "Saves an incident for a slow span or step: `decode>20ms`, several with commas, or `auto`. It turns recording on unless `enable` is given.",
+        apply: into!(slow, slow_rules),
+    },
+    Setting {
         variable: "TICKLINE_HOST_USAGE_HZ",
         key: "host_system_usage_freq",
         default: Some("0"),
@@ -137,8 +144,15 @@ pub(super) static SETTINGS: &[Setting] = &[
         variable: "TICKLINE_MAX_DISK",
         key: "max_disk",
         default: Some("2GiB"),
-        help: "The disk budget. A capture that outgrows it loses its oldest part.",
+        help: "The disk budget of the whole directory. A capture that outgrows its share loses its oldest part.",
         apply: into!(max_disk, |text| size(text, u64::MAX).ok_or("a size from 1MiB, such as 2GiB")),
+    },
+    Setting {
+        variable: "TICKLINE_RECLAIM",
+        key: "reclaim",
+        default: Some("off"),
+        help: "Lets a full directory lose its oldest whole captures and incidents.",
+        apply: into!(reclaim, switch),
     },
     Setting {
         variable: "TICKLINE_JSON",
@@ -248,6 +262,25 @@ fn time_limit(text: &str) -> Parsed<Option<Duration>> {
     Ok(Some(limit.ok_or("seconds, or a time such as 90s or 5m")?).filter(|limit| !limit.is_zero()))
 }
 
+fn slow_rules(text: &str) -> Parsed<SlowRules> {
+    let mut rules = SlowRules::default();
+    for item in items(text).filter(|item| switch(item) != Ok(false)) {
+        // A bare number could be seconds or milliseconds.
+        let limit =
+            |(name, time): (&str, &str)| Some((name.trim().to_owned(), humantime::parse_duration(time.trim()).ok()?));
+        match item.rsplit_once(['>', '=']).map(|(name, time)| (name.trim_end_matches('>'), time)).and_then(limit) {
+            Some(rule) => rules.named.push(rule),
+            None if item.eq_ignore_ascii_case("auto") => rules.auto = true,
+            None => return Err("auto, or names with times such as decode>20ms; quote it in a shell"),
+        }
+    }
+    Ok(rules)
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([';', ',', '；', '，']).map(str::trim).filter(|item| !item.is_empty())
+}
+
 /// Zero and below mean never.
 fn period(hertz: &str) -> Parsed<Option<Duration>> {
     match hertz.parse::<f64>() {
@@ -265,7 +298,7 @@ fn size(text: &str, most: u64) -> Option<u64> {
 /// Splits `a; b, c=off` into the bare names and the gates.
 fn gate_list(text: &str) -> Parsed<(Vec<String>, Vec<Gate>)> {
     let (mut listed, mut gates) = (Vec::new(), Vec::new());
-    for item in text.split([';', ',', '；', '，']).map(str::trim).filter(|item| !item.is_empty()) {
+    for item in items(text) {
         match item.rsplit_once('=') {
             None => listed.push(item.to_owned()),
             Some((name, on)) => {

@@ -201,6 +201,12 @@ impl Run {
         traces.remove(0)
     }
 
+    /// The traces of the incidents that it says it saved.
+    pub(crate) fn incidents(&self) -> Vec<Trace> {
+        let paths = self.stderr.lines().filter_map(|line| Some(line.split_once("; saved ")?.1));
+        paths.map(|path| Trace::load(&self.home.join(path))).collect()
+    }
+
     /// The log lines other than the two of each capture.
     pub(crate) fn complaints(&self) -> Vec<&str> {
         self.stderr.lines().filter(|line| !line.contains(": recording to ") && !line.contains(": wrote ")).collect()
@@ -256,4 +262,34 @@ pub(crate) fn has(what: &str, is_there: bool) -> bool {
 
 pub(crate) fn works(command: &[&str]) -> bool {
     Command::new(command[0]).args(&command[1..]).output().is_ok_and(|output| output.status.success())
+}
+
+pub(crate) fn nest(depth: u64) {
+    let _span = tickline::span!("nested");
+    if depth > 1 {
+        nest(depth - 1);
+    }
+}
+
+/// Runs `child` in a forked process, which then exits in the usual way, and waits for it.
+pub(crate) fn in_fork(child: impl FnOnce()) {
+    // SAFETY: the child runs only Tickline and the allocator, which are what is being tested.
+    unsafe {
+        let (pid, mut status) = (libc::fork(), 0);
+        if pid == 0 {
+            child();
+            libc::exit(0);
+        }
+        assert_eq!((libc::waitpid(pid, &mut status, 0), status), (pid, 0));
+    }
+}
+
+pub(crate) fn status_kib(key: &str) -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    status.split_once(key).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// Of the files under `folder`, as far as they can be seen while they come and go.
+pub(crate) fn bytes_in(folder: &Path) -> u64 {
+    files(folder, "").iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }

@@ -35,11 +35,11 @@ impl Event {
         self.args.get("unfinished") == Some(&Value::Bool(true))
     }
 
-    /// Its args without the source location.
+    /// Its args without the source location and a step's usage.
     pub(crate) fn fields(&self) -> Value {
         self.args
             .iter()
-            .filter(|(key, _)| *key != "location")
+            .filter(|(key, _)| *key != "location" && !tickline_format::Usage::NAMES.contains(&key.as_str()))
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect()
     }

@@ -1,0 +1,219 @@
+//! `tickline status`, `start`, `stop` and `snapshot`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+use tickline::__private::control::{ANSWER_SUFFIX, ASK_SUFFIX, Answer, Ask, CaptureStatus, Folder, mailboxes};
+use tickline_timeline::printable;
+
+use crate::terminal::{self, note};
+
+/// A process looks into its mailbox four times a second.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The processes' output directory [default: where the settings put captures]
+    #[arg(value_name = "DIR")]
+    directory: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Status {
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Start {
+    #[command(flatten)]
+    target: Target,
+    /// End it after this time: seconds, or such as 2m
+    #[arg(long = "for", value_name = "TIME")]
+    time: Option<String>,
+    /// End it after this many steps
+    #[arg(long, value_name = "N")]
+    steps: Option<u64>,
+    /// Record up to this level: L0 to L3
+    #[arg(long)]
+    level: Option<String>,
+    /// Record only these domains, besides what has none
+    #[arg(long, value_name = "NAME")]
+    domain: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Snapshot {
+    #[command(flatten)]
+    target: Target,
+    /// What to mark on the trace
+    #[arg(long, value_name = "TEXT", default_value = "asked for by the tickline command")]
+    why: String,
+}
+
+impl Status {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let (answers, all_answered) = self.target.ask(&Ask::Status)?;
+        terminal::print(match self.json {
+            true => serde_json::to_string_pretty(&answers)? + "\n",
+            false => answers.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        })?;
+        Ok(exit_code(all_answered))
+    }
+}
+
+impl Start {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let domain = (!self.domain.is_empty()).then(|| self.domain.join(";"));
+        let steps = self.steps.map(|steps| steps.to_string());
+        let given = [
+            ("timelimit", self.time),
+            ("profiler_step_num", steps),
+            ("profiler_level", self.level),
+            ("domain", domain),
+        ];
+        let ask = Ask::Start(given.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?))).collect());
+        self.target.command(&ask, |answer| match &answer.capture {
+            Some(CaptureStatus { failure: Some(cause), .. }) => Err(format!("started, but cannot write: {cause}")),
+            Some(capture) => Ok(format!("recording to {}", capture.folder)),
+            None => Ok("started, and has reached its limit already".to_owned()),
+        })
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let deadline = Instant::now() + 3 * PATIENCE;
+        self.target.command(&Ask::Snapshot(self.why), |answer| {
+            let path = answer.snapshot.as_deref().unwrap_or_default();
+            let is_saved = wait_until(deadline, || Path::new(path).exists());
+            Ok(format!("{} {path}", if is_saved { "saved" } else { "is saving" }))
+        })
+    }
+}
+
+impl Target {
+    pub(crate) fn stop(self) -> Result<ExitCode> {
+        self.command(&Ask::Stop, |_| Ok("stopped".to_owned()))
+    }
+
+    /// Prints a line for each process. It fails unless all obeyed.
+    fn command(&self, ask: &Ask, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<ExitCode> {
+        let (answers, mut all_obeyed) = self.ask(ask)?;
+        for answer in &answers {
+            let outcome =
+                answer.refusal.as_ref().map_or_else(|| outcome(answer), |refusal| Err(format!("refused: {refusal}")));
+            all_obeyed &= outcome.is_ok();
+            terminal::print(format_args!(
+                "{}: {}\n",
+                who(answer),
+                printable(&outcome.unwrap_or_else(|failure| failure))
+            ))?;
+        }
+        Ok(exit_code(all_obeyed))
+    }
+
+    /// Returns the answers, and whether every live process gave one.
+    fn ask(&self, ask: &Ask) -> Result<(Vec<Answer>, bool)> {
+        let path = self.directory.clone().unwrap_or_else(tickline::__private::output_directory);
+        let live: Vec<_> = match Folder::open(&path, false) {
+            Ok(directory) => mailboxes(&directory).filter(|&(.., is_live)| is_live).collect(),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => return Err(anyhow::Error::from(error).context(format!("cannot open {}", path.display()))),
+        };
+        let hint = "a process listens if it has TICKLINE=1 or standby, or a settings file, and runs as this user";
+        ensure!(!live.is_empty(), "no running process uses {}; {hint}", path.display());
+
+        let id = format!("{}-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_nanos(), std::process::id());
+        let (question, reply, text) =
+            (format!("{id}{ASK_SUFFIX}"), format!("{id}{ANSWER_SUFFIX}"), serde_json::to_string(ask)?);
+        let posted: Vec<_> = live.iter().map(|(_, mailbox, _)| mailbox.post(&question, &text)).collect();
+        let deadline = Instant::now() + PATIENCE;
+        let mut answers = Vec::new();
+        for ((name, mailbox, _), posted) in live.iter().zip(posted) {
+            let mut answer = None;
+            let mut has_answered = || {
+                (answer = mailbox.read(&reply).ok().and_then(|text| serde_json::from_str(&text).ok()), answer.is_some())
+                    .1
+            };
+            match posted {
+                Ok(()) if wait_until(deadline, &mut has_answered) => {}
+                Ok(()) => note(format_args!("no answer from {name}: the process is stopped, or its disk is stalled")),
+                Err(error) => note(format_args!("cannot reach {name}: {error}")),
+            }
+            // A command that was not taken now must not fire later.
+            [&question, &reply].into_iter().for_each(|file| _ = mailbox.remove_file(file));
+            answers.extend(answer);
+        }
+        answers.sort_by(|a: &Answer, b| (&a.host, a.pid).cmp(&(&b.host, b.pid)));
+        let all_answered = answers.len() == live.len();
+        Ok((answers, all_answered))
+    }
+}
+
+fn wait_until(deadline: Instant, mut holds: impl FnMut() -> bool) -> bool {
+    while !holds() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    true
+}
+
+fn exit_code(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn who(answer: &Answer) -> String {
+    printable(&format!("{} (pid {} on {})", answer.label, answer.pid, answer.host)).into_owned()
+}
+
+fn describe(answer: &Answer) -> String {
+    let mut lines =
+        vec![format!("{}: {}", who(answer), if answer.capture.is_some() { "recording" } else { "not recording" })];
+    if let Some(capture) = &answer.capture {
+        let CaptureStatus { folder, seconds, events, events_per_second, lost_events, .. } = capture;
+        lines.push(format!("  capture      {folder}, for {seconds:.1} s"));
+        lines.push(format!("  events       {events}, {events_per_second:.0} a second, {lost_events} lost"));
+        lines.push(format!(
+            "  disk         {} of its share of {}",
+            HumanBytes(capture.disk_bytes),
+            HumanBytes(capture.disk_share_bytes)
+        ));
+        lines.extend(capture.failure.iter().map(|cause| format!("  not writing  {cause}")));
+        lines.extend(
+            (!capture.unavailable.is_empty()).then(|| format!("  unavailable  {}", capture.unavailable.join(", "))),
+        );
+    }
+    let mut sources: Vec<_> = answer.settings.iter().map(|setting| &setting.source).collect();
+    sources.sort_by_key(|&source| (source == "default", source));
+    sources.dedup();
+    for source in sources {
+        let settings = answer.settings.iter().filter(|setting| setting.source == *source);
+        lines
+            .push(settings.fold(format!("  {source:<12}"), |mut line, it| {
+                (_ = write!(line, " {}={}", it.key, it.value), line).1
+            }));
+    }
+    for thread in answer.capture.iter().flat_map(|capture| &capture.threads) {
+        lines.push(
+            thread.tid.map_or_else(|| format!("  {}", thread.name), |tid| format!("  thread {} ({tid})", thread.name)),
+        );
+        for (depth, span) in thread.open.iter().enumerate() {
+            let indent = if thread.tid.is_some() { 2 * depth } else { 0 };
+            lines
+                .push(format!("    {:indent$}{}: open for {:.1} ms, at {}", "", span.name, span.age_ms, span.location));
+        }
+        let unlisted = thread.open_count.saturating_sub(thread.open.len());
+        lines.extend((unlisted > 0).then(|| format!("    and {unlisted} more between the oldest and the newest")));
+    }
+    lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
+}

@@ -1,0 +1,9 @@
+//! What a pod does to a process, and exactly which events come through.
+
+mod disks;
+mod faults;
+mod processes;
+mod soak;
+#[allow(dead_code, reason = "it serves the other tests too")]
+#[path = "../product/support/mod.rs"]
+mod support;
