@@ -17,6 +17,8 @@ enum Beside {
     Floor,
     EmptyLoop,
     Other(&'static str),
+    /// The figure stands alone, in this unit.
+    Unit(&'static str),
     Nothing,
 }
 
@@ -24,7 +26,7 @@ struct Row {
     case: &'static str,
     title: &'static str,
     beside: Beside,
-    /// A ratio, or nanoseconds beside the empty loop.
+    /// A ratio, nanoseconds beside the empty loop, or in the unit.
     target: Option<f64>,
     settings: &'static [(&'static str, &'static str)],
     peers: &'static [&'static str],
@@ -61,7 +63,16 @@ const ROWS: &[Row] = &[
     row("members_plain", "Step that names 64 members", Some(10.0)),
     row("members_64", "The same, each with its phase", Some(10.0)),
     row("members_256", "Step that names 256 members", None),
-    row("step", "Step", None),
+    Row {
+        beside: Beside::Unit("ns"),
+        ..row("metered_step", "Step with both its readings of CPU time, switches and faults", Some(1000.0))
+    },
+    Row { beside: Beside::Unit("% more CPU"), ..row("short_steps", "Metering very short steps", Some(0.5)) },
+    row("step", "Step, back to back", None),
+    Row {
+        settings: &[("TICKLINE_EVERY_STEPS", "16"), ("TICKLINE_SLOW", "auto")],
+        ..row("undecided", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None)
+    },
     row("event", "Event", None),
     row("counter", "Counter", None),
     row("named", "Span named at run time", None),
@@ -71,6 +82,13 @@ const ROWS: &[Row] = &[
     Row { beside: Beside::Other("a cold floor"), ..row("cold", "Span after the cache was emptied", None) },
     Row { settings: &[("TICKLINE_CPU_COUNTER", "0")], ..row("on", "Span, on the monotonic clock", None) },
     Row { beside: Beside::Nothing, ..row("tail", "Slowest spans", None) },
+    Row { beside: Beside::Nothing, ..row("tail_stalled", "Slowest spans, with the disk stalled", None) },
+    Row { beside: Beside::Unit("ms"), ..row("latency", "Longest wait for a record to reach the kernel", Some(50.0)) },
+    Row {
+        beside: Beside::Unit("% of a core"),
+        settings: &[("TICKLINE", "standby")],
+        ..row("standby", "Idle in standby", Some(0.1))
+    },
 ];
 
 /// The command's arguments, and the spans that it should get through in a second of CPU.
@@ -93,9 +111,21 @@ fn main() {
         }
     }
     for &(command, target) in READERS.iter().filter(|(command, _)| is_wanted(command)) {
-        for (case, input) in [("flat_out", "bare spans"), ("mixed", "steps, fields and futures"), ("serving", "batches and tokens")] {
+        for (case, input) in
+            [("flat_out", "bare spans"), ("mixed", "steps, fields and futures"), ("serving", "batches and tokens")]
+        {
             print_reader(command, target, case, input);
         }
+    }
+    if is_wanted("exit_stalled") {
+        let start = std::time::Instant::now();
+        let measured = programs::tickline("exit_stalled", &[]).0;
+        let seconds = start.elapsed().as_secs_f64();
+        println!(
+            "| Exit with the disk stalled | Tickline | {seconds:.2} s | {} | {} |",
+            verdict("≤ 2", seconds <= 2.0),
+            counts(&measured)
+        );
     }
     if is_wanted("server") {
         print_server();
@@ -129,7 +159,10 @@ fn print_server() {
     let (drain_ns, all_ns, events) = programs::example_server();
     let [drain, serving] = [drain_ns, events as f64 * cold_ns].map(|ns| 100.0 * ns / all_ns);
     let figures = format!("{:.2}% of its CPU ({drain:.2}% the drain)", drain + serving);
-    println!("| The example server | Tickline | {figures} | {} | {events} |", verdict("≤ 0.5%", drain + serving <= 0.5));
+    println!(
+        "| The example server | Tickline | {figures} | {} | {events} |",
+        verdict("≤ 0.5%", drain + serving <= 0.5)
+    );
 }
 
 fn print_row(row: &Row, who: &str, measured: &Measured, target: Option<f64>) {
@@ -139,6 +172,7 @@ fn print_row(row: &Row, who: &str, measured: &Measured, target: Option<f64>) {
         Beside::Floor => beside("floor"),
         Beside::Other(name) => beside(name),
         Beside::EmptyLoop => (format!("{ns:+.2} ns"), ns),
+        Beside::Unit(unit) => (format!("{ns:.3} {unit}"), ns),
         Beside::Nothing => (measured.note.clone(), 0.0),
     };
     let target = target.map(|target| verdict(&format!("≤ {target:.2}"), value <= target)).unwrap_or_default();

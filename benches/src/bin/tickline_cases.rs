@@ -2,7 +2,9 @@
 
 use std::hint::black_box;
 use std::sync::Barrier;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use tickline::__private::{Site, SiteKind};
 use tickline::{Level, Profiled, Request, counter, event, profile_span, span, step, then};
@@ -11,6 +13,18 @@ use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
 const COUNT: u64 = 100_000;
+
+static IS_DISK_STALLED: AtomicBool = AtomicBool::new(false);
+
+/// Comes before the C library's, so that a case can stall its own disk.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn write(descriptor: i32, bytes: *const libc::c_void, length: usize) -> isize {
+    while descriptor > libc::STDERR_FILENO && IS_DISK_STALLED.load(Relaxed) {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    // SAFETY: the arguments are the caller's.
+    unsafe { libc::syscall(libc::SYS_write, descriptor, bytes, length) as isize }
+}
 
 #[inline(always)]
 fn bare(_: u64) {
@@ -68,7 +82,9 @@ fn main() {
         }
         "layer" => through_layer(|_| drop(tracing::info_span!("bare").entered())),
         "layer_fields" => through_layer(|index| drop(tracing::info_span!("fields", index, share = 0.5).entered())),
-        "layer_async" => through_layer(|index| poll_once(async move { index }.instrument(tracing::info_span!("ready")))),
+        "layer_async" => {
+            through_layer(|index| poll_once(async move { index }.instrument(tracing::info_span!("ready"))))
+        }
         "request_event" => {
             let requests = batch(64);
             beside_floor(COUNT, |index| requests[index as usize % 64].tokens(1))
@@ -86,13 +102,38 @@ fn main() {
             beside_floor(COUNT / 10, whole)
         }
         "members_plain" => members(64, |step, requests| step.requests(requests.iter().copied())),
-        "members_64" => members(64, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1)))),
-        "members_256" => members(256, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1)))),
+        "members_64" => {
+            members(64, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1))))
+        }
+        "members_256" => {
+            members(256, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1))))
+        }
         "serving" => serving(),
         "many_sites" => many_sites(),
         "cold" => cold_cache(),
         "two_threads" => two_threads(),
         "tail" => tail(),
+        "tail_stalled" => {
+            IS_DISK_STALLED.store(true, Relaxed);
+            let measured = tail();
+            IS_DISK_STALLED.store(false, Relaxed);
+            measured
+        }
+        "undecided" => {
+            let step = |number: u64| (step!("decode", 2 * number + 1), (0..100).for_each(bare)).1;
+            beside_floor(COUNT / 200, step).per_span(101)
+        }
+        "metered_step" => metered_step(),
+        "short_steps" => short_steps(),
+        "latency" => latency(),
+        "standby" => standby(),
+        "exit_stalled" => {
+            bare(0);
+            tickline::flush();
+            IS_DISK_STALLED.store(true, Relaxed);
+            bare(0);
+            Measured { emitted: 2, ..Measured::default() }
+        }
         "flat_out" => whole_process(FLAT_OUT, || {
             pass(FLAT_OUT, bare);
             tickline::flush();
@@ -224,6 +265,62 @@ fn tail() -> Measured {
         us(first)
     );
     Measured { emitted: SPANS as u64 + 1, note, ..Measured::default() }
+}
+
+fn spin(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
+}
+
+/// Steps far enough apart that each takes both its readings.
+fn metered_step() -> Measured {
+    let once = |number| {
+        spin(Duration::from_micros(500));
+        let start = Instant::now();
+        drop(step!("decode", number));
+        start.elapsed().as_nanos() as f64
+    };
+    Measured { ns: median((0..2001).map(once).collect()), emitted: 2001, ..Measured::default() }
+}
+
+/// Steps of some microseconds beside spans of the same work, once the first burst of readings is used up. The difference is what
+/// metering costs, in percent.
+fn short_steps() -> Measured {
+    let work = || _ = (0..5000).fold(1_u64, |state, _| black_box(state.wrapping_mul(3) ^ state >> 7));
+    let (spans, steps) = (|number: u64| (span!("work", number), work()).1, |number| (step!("work", number), work()).1);
+    pass(50_000, steps);
+    // The readings that the pass of spans saves up are spent by an untimed pass.
+    let measured = compare(3 * 500, || pass(500, spans), || (pass(500, steps), pass(500, steps)).1);
+    Measured { ns: 100.0 * (measured.ratio - 1.0), emitted: measured.emitted + 50_000, ..measured }
+}
+
+/// The longest of 100 waits for a lone span to be in the file, in milliseconds.
+fn latency() -> Measured {
+    bare(0);
+    tickline::flush();
+    let folder = std::env::var_os("TICKLINE_DIR").expect("the parent sets it");
+    let captures = std::fs::read_dir(folder).expect("the directory reads").flatten().map(|entry| entry.path());
+    let segment =
+        captures.map(|capture| capture.join("000000.tickline")).find(|path| path.exists()).expect("a segment");
+    let size = || segment.metadata().expect("the segment stays").len();
+    let once = |_| {
+        let (before, start) = (size(), Instant::now());
+        drop(span!("lone", text = "x".repeat(1000)));
+        while size() < before + 1000 {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        start.elapsed().as_secs_f64() * 1e3
+    };
+    Measured { ns: (0..100).map(once).fold(0.0, f64::max), emitted: 101, ..Measured::default() }
+}
+
+/// In percent of a core.
+fn standby() -> Measured {
+    bare(0);
+    std::thread::sleep(Duration::from_secs(1));
+    let (before, time) = (process_cpu_ns(), Duration::from_secs(10));
+    std::thread::sleep(time);
+    Measured { ns: 100.0 * (process_cpu_ns() - before) / time.as_nanos() as f64, ..Measured::default() }
 }
 
 /// Input for the readers that looks like a server's: steps, nesting, fields and futures.

@@ -116,3 +116,67 @@ fn what_is_no_recording_gets_a_clear_error() {
         assert!(run.status.code() == Some(1) && run.stderr.contains(expected), "{run:?}");
     }
 }
+
+/// Makes every kind of record but a loss and a pause. `tests/recordings` keeps what each format version made of it.
+fn every_record() {
+    use tickline::{Profiled, Request, counter, event, profile_span, step};
+    use tracing::Instrument;
+    use tracing_subscriber::prelude::*;
+    #[profile_span]
+    async fn polled() {}
+
+    tracing_subscriber::registry().with(tickline::layer()).init();
+    tickline::set_label("fixture");
+    let (request, _whole) =
+        (Request::new("cmpl-1"), span!("whole", signed = -1, real = 0.5, single = 0.5_f32, truth = true));
+    request.arrived(3);
+    request.state("RUNNING");
+    for number in 1..=3 {
+        let step = step!("decode", number);
+        step.requests([request.in_decode(1)]);
+        let (first, second) = (span!(domain: "KVCache", "first"), span!(format!("second {number}")));
+        second.record("text", "é");
+        drop((first, second));
+        crate::support::sleep_ms(if number == 3 { 400 } else { 0 });
+        request.tokens(2);
+    }
+    request.finished();
+    counter!("free", 5);
+    std::thread::Builder::new().name("worker".into()).spawn(|| event!("event")).unwrap().join().unwrap();
+    drop(span!("detached").detach());
+    let futures = polled().in_span(span!("wrapped")).instrument(tracing::info_span!("traced"));
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(futures);
+}
+
+#[test]
+fn recordings_of_every_format_version_open_whole() {
+    let program = Program::new(|_| every_record());
+    program.run(&[ON, ("TICKLINE_EVERY_STEPS", "2"), ("TICKLINE_SLOW", "decode>300ms")]);
+    let fixture = |version| format!("{}/tests/recordings/v{version}", env!("CARGO_MANIFEST_DIR"));
+    for folder in ["tickline-out".to_owned()].into_iter().chain((1..=tickline_format::VERSION).map(fixture)) {
+        let trace = program.export(&[&folder]);
+        let expected = [
+            "detached #1:\n  detached\n",
+            "main:\n  whole\n    decode\n    decode\n      second 2\n    decode\n      second 3\n",
+            "overlapping #1:\n  first\n  first\n",
+            "requests #1:\n  cmpl-1\n    RUNNING\n      first token\n",
+            "tickline #1:\n  incident\n",
+            "traced #1:\n  traced\n    wrapped\n      polled\n",
+            "worker:\n  event\n",
+        ];
+        assert_eq!(trace.outline(), expected.concat(), "{folder}");
+        assert_eq!(
+            trace.one("whole").fields(),
+            serde_json::json!({"signed": -1, "real": 0.5, "single": 0.5, "truth": true})
+        );
+        assert_eq!([&trace.one("second 3").args["text"], &trace.one("process_name").args["name"]], ["é", "fixture"]);
+        let slow = trace.all("decode")[2];
+        assert!(
+            slow.dur >= 400e3
+                && slow.args["kept"] == true
+                && slow.args["requests"][0] == "cmpl-1"
+                && slow.args["cpu_us"].is_number()
+        );
+        assert_eq!(crate::report::report(program.home.path(), &[&folder])["serving"]["total_output_tokens"], 6);
+    }
+}
