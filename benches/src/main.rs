@@ -60,9 +60,9 @@ const ROWS: &[Row] = &[
     Row { beside: REGISTRY, ..row("layer_async", "Through the layer, a future", None) },
     row("request_event", "Request event", Some(1.0)),
     row("request_whole", "Request: made, arrived, a state, a token, finished", None),
-    row("members_plain", "Step that names 64 members", Some(10.0)),
+    row("members_plain", "Naming a step's 64 members", Some(10.0)),
     row("members_64", "The same, each with its phase", Some(10.0)),
-    row("members_256", "Step that names 256 members", None),
+    row("members_256", "Naming 256 members", None),
     Row {
         beside: Beside::Unit("ns"),
         ..row("metered_step", "Step with both its readings of CPU time, switches and faults", Some(1000.0))

@@ -162,11 +162,11 @@ fn batch(size: u64) -> Vec<Request> {
     (0..size).map(id).map(Request::new).collect()
 }
 
-/// The step that they are named on is in the figure too.
+/// What naming them adds to a step.
 fn members(size: u64, name: impl Fn(&tickline::Step, &[Request]) + Copy) -> Measured {
     let requests = batch(size);
-    let steps = || pass(2000, |number| name(&step!("decode", number), &requests));
-    compare(2000, || floor_pass(100_000), || (steps(), tickline::flush()).0)
+    let added = || pass(2000, |number| name(&step!("decode", number), &requests)) - pass(2000, |number| drop(step!("decode", number)));
+    compare(2 * 2000, || floor_pass(100_000), || (added(), tickline::flush()).0)
 }
 
 /// Input for the readers that is mostly requests: 64 at a time, of 128 tokens each.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use tickline::__private::control::{ANSWER_SUFFIX, ASK_SUFFIX, Answer, Ask, CaptureStatus, Folder, mailboxes};
-use tickline_timeline::printable;
+use tickline_timeline::{Capture, printable};
 
 use crate::terminal::{self, note};
 
@@ -36,10 +36,10 @@ pub(crate) struct Start {
     #[command(flatten)]
     target: Target,
     /// End it after this time: seconds, or such as 2m
-    #[arg(long = "for", value_name = "TIME")]
+    #[arg(long = "for", value_name = "TIME", value_parser = time)]
     time: Option<String>,
     /// End it after this many steps
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     steps: Option<u64>,
     /// Record up to this level: L0 to L3
     #[arg(long)]
@@ -56,6 +56,13 @@ pub(crate) struct Snapshot {
     /// What to mark on the trace
     #[arg(long, value_name = "TEXT", default_value = "asked for by the tickline command")]
     why: String,
+}
+
+fn time(text: &str) -> Result<String, &'static str> {
+    tickline::__private::duration(text)
+        .filter(|time| !time.is_zero())
+        .map(|_| text.to_owned())
+        .ok_or("expected seconds above 0, or a time such as 2m")
 }
 
 impl Status {
@@ -123,6 +130,7 @@ impl Target {
     /// Returns the answers, and whether every live process gave one.
     fn ask(&self, ask: &Ask) -> Result<(Vec<Answer>, bool)> {
         let path = self.directory.clone().unwrap_or_else(tickline::__private::output_directory);
+        let path = if path.is_dir() && Capture::open(&path).is_ok() { path.join("..") } else { path };
         let live: Vec<_> = match Folder::open(&path, false) {
             Ok(directory) => mailboxes(&directory).filter(|&(.., is_live)| is_live).collect(),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tickline_timeline::{Cut, Interval, TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
@@ -16,8 +16,8 @@ const PART_BYTES: u64 = 32 << 20;
 pub(crate) struct Export {
     #[command(flatten)]
     input: Input,
-    /// The file to write [default: chrome_tracing.json in DIR]
-    #[arg(short, long, value_name = "FILE")]
+    /// The file to write, or - for standard output [default: in DIR, chrome_tracing.json, or for a cut chrome_tracing.cut.json]
+    #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: Option<PathBuf>,
     /// The format of the trace
     #[arg(long, default_value = "chrome")]
@@ -44,6 +44,15 @@ enum Format {
     /// Chrome trace JSON
     #[default]
     Chrome,
+}
+
+pub(crate) fn output_path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = PathBuf::from(if text == "-" { "/dev/stdout" } else { text });
+    if path.extension().is_some_and(|extension| extension == "gz") {
+        return Err("a trace is plain JSON; to compress it, pipe `-o -` into gzip");
+    }
+    let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+    has_folder.then_some(path).ok_or("its folder does not exist")
 }
 
 fn part_size(text: &str) -> Result<u64, &'static str> {
@@ -73,6 +82,11 @@ impl Export {
 
     fn cut(&self, timeline: &Timeline) -> Result<Option<Cut>> {
         let window = Interval { start: self.from.unwrap_or(0), end: self.to.unwrap_or(u64::MAX) };
+        ensure!(
+            window.start <= timeline.end(),
+            "--from is past the end, which is at {:.3} s",
+            timeline.end() as f64 / 1e9
+        );
         let cut = match (&self.request, &self.steps) {
             (Some(id), _) => Cut::request(timeline, id)?.with_context(|| format!("no request {id:?} was recorded"))?,
             (_, Some(steps)) => {
@@ -87,10 +101,13 @@ impl Export {
     pub(crate) fn run(&self) -> Result<()> {
         let timeline = self.input.timeline()?;
         let path = self.output.clone().unwrap_or_else(|| self.input.home());
-        let path = if path.is_dir() || self.output.is_none() { path.join(TRACE_FILE) } else { path };
+        // A cut must not take the place of the whole trace.
+        let cut = self.cut(&timeline)?;
+        let name = if cut.is_some() { "chrome_tracing.cut.json" } else { TRACE_FILE };
+        let path = if path.is_dir() || self.output.is_none() { path.join(name) } else { path };
         let Format::Chrome = self.format;
         let mut writer = chrome::Writer::new(&timeline, &path, self.part_size.unwrap_or(PART_BYTES));
-        let summary = match self.cut(&timeline)? {
+        let summary = match cut {
             Some(cut) => timeline.walk(&mut cut.apply(&mut writer), terminal::progress(&timeline))?,
             None => timeline.walk(&mut writer, terminal::progress(&timeline))?,
         };

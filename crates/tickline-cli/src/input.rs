@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use tickline_timeline::{Capture, Timeline};
+use tickline_timeline::{Capture, TRACE_FILE, Timeline};
 use walkdir::WalkDir;
 
 use crate::terminal::note;
@@ -36,13 +36,25 @@ impl Input {
     pub(crate) fn timeline(&self) -> Result<Timeline> {
         let mut captures = Vec::new();
         for path in self.paths() {
-            let found = find(&path)?;
-            captures.extend(if self.all { found } else { latest(found) });
+            // The folder of a `tickline run` stands for its captures, which lie beside it.
+            let run = path.file_name().and_then(|name| name.to_str()).filter(|name| name.starts_with("run-"));
+            match run.map(|run| captures_of_run(&path.join(".."), run)).filter(|found| !found.is_empty()) {
+                Some(found) => captures.extend(found),
+                None if self.all => captures.extend(find(&path)?),
+                None => captures.extend(latest(find(&path)?)),
+            }
         }
         let mut seen = BTreeSet::new();
         captures.retain(|capture| seen.insert(capture.path.canonicalize().unwrap_or(capture.path.clone())));
         Ok(Timeline::new(captures))
     }
+}
+
+/// Other programs may share the directory, so `tickline run` marks the captures of its own.
+pub(crate) fn captures_of_run(directory: &Path, run: &str) -> Vec<Capture> {
+    let folders =
+        directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+    folders.filter_map(|folder| Capture::open(&folder).ok()).filter(|capture| capture.header.run == run).collect()
 }
 
 fn find(path: &Path) -> Result<Vec<Capture>> {
@@ -70,6 +82,9 @@ fn find(path: &Path) -> Result<Vec<Capture>> {
     failures.iter().for_each(|failure| note(format_args!("warning: leaving out {failure}")));
     match last_failure {
         Some(failure) => Err(failure.into()),
+        None if captures.is_empty() && path.join(TRACE_FILE).exists() => {
+            bail!("{} holds a trace and no recording; open its {TRACE_FILE} in a viewer", path.display())
+        }
         None if captures.is_empty() => bail!("no recording under {}; run the program with TICKLINE=1", path.display()),
         None => Ok(captures),
     }

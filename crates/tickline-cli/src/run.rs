@@ -14,10 +14,9 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tickline::__private::{RUN_VARIABLE, output_directory};
-use tickline_timeline::Capture;
 
-use crate::export::Export;
-use crate::input::Input;
+use crate::export::{Export, output_path};
+use crate::input::{Input, captures_of_run};
 use crate::terminal::note;
 
 const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
@@ -25,7 +24,7 @@ const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
 #[derive(clap::Args)]
 pub(crate) struct Run {
     /// The file to write [default: run-TIME-PID/chrome_tracing.json in the output directory]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
@@ -61,12 +60,8 @@ impl Run {
         Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
     }
 
-    /// Other programs may share the directory, so only the captures that are marked with `run` are taken.
     fn export(&self, directory: &Path, run: &str) -> Result<()> {
-        let folders =
-            directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
-        let paths: Vec<_> =
-            folders.filter(|folder| Capture::open(folder).is_ok_and(|capture| capture.header.run == run)).collect();
+        let paths: Vec<_> = captures_of_run(directory, run).into_iter().map(|capture| capture.path).collect();
         if paths.is_empty() {
             note(format_args!("{} recorded nothing; does it use Tickline?", self.command[0].display()));
             return Ok(());

@@ -104,6 +104,8 @@ pub struct Context {
     pub task: Option<u32>,
     /// The step that covers it.
     pub step: Option<StepRef>,
+    /// Sampling had left that step out, and its inside is written because it is slow.
+    pub is_kept: bool,
 }
 
 /// An open span.
@@ -197,7 +199,7 @@ pub enum Record<'a> {
         /// The future that polls it.
         parent: Option<u32>,
     },
-    /// A detached span ends.
+    /// A detached span ends. For a span of `tracing`, the recorder has lost sight of it.
     Finish {
         /// The span.
         task: u32,

@@ -1,12 +1,13 @@
 //! `#[profile_span]`.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Block, Error, Expr, Ident, LitStr, Result, ReturnType, Signature, Stmt, Token, Visibility, token,
+    Attribute, Block, Error, Expr, Ident, LitStr, Result, ReturnType, Signature, Stmt, Token, Type, Visibility, token,
 };
 
 use crate::site::{Kind, Options, set_once};
@@ -90,7 +91,7 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
         let hint = return_type_hint(&signature.output);
         let future = in_span(quote_spanned!(braces.span.join()=> async move { #hint #body }));
         quote!(let #span = #begin; #future.await)
-    } else if let Some(statements) = wrap_returned_future(&body, in_span) {
+    } else if let Some(statements) = wrap_returned_future(&body, &signature.output, in_span) {
         quote!(let #span = ::tickline::__private::FutureSpan::from(#begin); #(#statements)*)
     } else {
         quote!(let #span = #begin; #body)
@@ -103,19 +104,21 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
 /// An `async` block takes its type from its first `return`. This gives it the function's, so that `?` and coercions
 /// work as they did.
 fn return_type_hint(output: &ReturnType) -> TokenStream {
-    fn has_impl(tokens: TokenStream) -> bool {
-        tokens.into_iter().any(|token| match token {
-            TokenTree::Ident(word) => word == "impl",
-            TokenTree::Group(group) => has_impl(group.stream()),
-            _ => false,
-        })
+    struct EraseImpl;
+    impl VisitMut for EraseImpl {
+        fn visit_type_mut(&mut self, inner: &mut Type) {
+            match inner {
+                Type::ImplTrait(_) => *inner = syn::parse_quote!(_),
+                _ => visit_mut::visit_type_mut(self, inner),
+            }
+        }
     }
-    let returned = match output {
-        ReturnType::Default => quote!(()),
-        ReturnType::Type(_, returned) if matches!(**returned, syn::Type::Never(_)) => return quote!(),
-        ReturnType::Type(_, returned) if has_impl(returned.to_token_stream()) => return quote!(),
-        ReturnType::Type(_, returned) => returned.to_token_stream(),
+    let mut returned = match output {
+        ReturnType::Default => syn::parse_quote!(()),
+        ReturnType::Type(_, returned) if matches!(**returned, Type::Never(_)) => return quote!(),
+        ReturnType::Type(_, returned) => (**returned).clone(),
     };
+    EraseImpl.visit_type_mut(&mut returned);
     let never = Ident::new("never", Span::mixed_site().located_at(returned.span()));
     quote! {
         #[allow(unreachable_code, clippy::let_unit_value)]
@@ -125,17 +128,24 @@ fn return_type_hint(output: &ReturnType) -> TokenStream {
     }
 }
 
-/// The body with its future wrapped, if it ends in `async { .. }` or, as `async_trait` makes it, `Box::pin(async { .. })`.
-fn wrap_returned_future(body: &TokenStream, wrap: impl Fn(TokenStream) -> TokenStream) -> Option<Vec<Stmt>> {
+/// The body with its future wrapped, if it ends in `async { .. }` or, as with `async_trait`, in `Box::pin` of a future.
+fn wrap_returned_future(
+    body: &TokenStream,
+    output: &ReturnType,
+    wrap: impl Fn(TokenStream) -> TokenStream,
+) -> Option<Vec<Stmt>> {
     let mut statements = Block::parse_within.parse2(body.clone()).ok()?;
     let Stmt::Expr(last, None) = statements.last_mut()? else { return None };
+    let returned = output.to_token_stream().to_string();
+    let is_boxed_future =
+        returned.contains("BoxFuture") || (returned.contains("dyn ") && returned.contains("Future <"));
     let future = match last {
-        Expr::Call(call) if is_box_pin(&call.func) => call.args.first_mut()?,
-        other => other,
+        Expr::Async(_) => last,
+        Expr::Call(call) if is_box_pin(&call.func) => {
+            call.args.first_mut().filter(|inner| is_boxed_future || matches!(inner, Expr::Async(_)))?
+        }
+        _ => return None,
     };
-    if !matches!(future, Expr::Async(_)) {
-        return None;
-    }
     *future = Expr::Verbatim(wrap(future.to_token_stream()));
     Some(statements)
 }

@@ -28,7 +28,7 @@ pub struct Report {
     events: Vec<spans::EventRow>,
     /// `None` if no request was recorded.
     serving: Option<serving::Serving>,
-    warmup_ms: f64,
+    warmup_steps: u64,
     lost: Vec<LostRow>,
     notes: Vec<String>,
     warnings: Vec<String>,
@@ -48,9 +48,11 @@ impl Report {
         if options.warmup_steps > 0 {
             timeline.walk(&mut warmup, &mut progress)?;
         }
-        let requests =
-            requests::Requests::new(timeline.process_count(), serving::Totals::new(options.limits, warmup.end));
-        let mut analysis = Analysis { from: warmup.end, spans: spans::Spans::default(), requests };
+        let requests = requests::Requests::new(
+            timeline.process_count(),
+            serving::Totals::new(options.limits, warmup.ends.clone()),
+        );
+        let mut analysis = Analysis { from: warmup.ends.clone(), spans: spans::Spans::default(), requests };
         let Summary { lost, warnings, .. } = timeline.walk(&mut analysis, progress)?;
 
         let mut notes = Vec::new();
@@ -68,7 +70,7 @@ impl Report {
         let serving = analysis.requests.finish().finish();
         let lost =
             lost.iter().map(|lost| LostRow { cause: lost.to.to_string(), events: lost.events, details: lost.details });
-        Ok(Self { spans, events, serving, warmup_ms: ms(warmup.end as f64), lost: lost.collect(), notes, warnings })
+        Ok(Self { spans, events, serving, warmup_steps: options.warmup_steps, lost: lost.collect(), notes, warnings })
     }
 
     /// Files that are damaged, and captures without an end.
@@ -87,7 +89,8 @@ struct Warmup {
     steps: u64,
     /// By process.
     ended: Vec<u64>,
-    end: u64,
+    /// By run.
+    ends: Vec<u64>,
 }
 
 impl Sink for Warmup {
@@ -98,14 +101,16 @@ impl Sink for Warmup {
             let ended = entry(&mut self.ended, slice.process.index);
             *ended += 1;
             if *ended <= self.steps {
-                self.end = self.end.max(slice.time.end);
+                let end = entry(&mut self.ends, slice.process.run);
+                *end = slice.time.end.max(*end);
             }
         }
     }
 }
 
 struct Analysis {
-    from: u64,
+    /// By run, the end of the warm-up.
+    from: Vec<u64>,
     spans: spans::Spans,
     requests: requests::Requests,
 }
@@ -115,7 +120,7 @@ impl Sink for Analysis {
 
     #[inline(always)]
     fn slice(&mut self, slice: &Slice<'_>) {
-        if slice.time.start >= self.from {
+        if self.from.get(slice.process.run).is_none_or(|&from| slice.time.start >= from) {
             self.spans.add(slice);
         }
     }

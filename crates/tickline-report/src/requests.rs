@@ -33,6 +33,7 @@ pub(crate) struct Output {
 /// What one process saw of a request.
 pub(crate) struct View {
     pub(crate) id: String,
+    pub(crate) run: usize,
     pub(crate) time: Interval,
     pub(crate) arrival: Option<(u64, u64)>,
     pub(crate) scheduled: Option<u64>,
@@ -52,8 +53,12 @@ struct Contest {
 impl Contest {
     /// Takes the views of the oldest request with this id, if it ended by `due`, and returns the one that counts.
     fn decide(&mut self, due: u64) -> Option<View> {
-        // A process that comes a second time is using the id for a new request.
-        let is_repeat = |&index: &usize| self.views.range(..index).any(|earlier| earlier.0 == self.views[index].0);
+        // A later run, or a process that comes a second time, is using the id for a new request.
+        let is_repeat = |&index: &usize| {
+            self.views
+                .range(..index)
+                .any(|(process, view)| *process == self.views[index].0 || view.run != self.views[index].1.run)
+        };
         let count = (0..self.views.len()).find(is_repeat).or((self.writers == 0).then_some(self.views.len()))?;
         if self.views.range(..count).any(|(_, view)| view.time.end > due) {
             return None;
@@ -104,7 +109,7 @@ impl Requests {
     pub(crate) fn add(&mut self, served: &Served<'_>) {
         let Served { process, slot, key, id, time, arrival, scheduled, ending } = *served;
         let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
-        let view = View { id: id.to_owned(), time, arrival, scheduled, ending, output };
+        let view = View { id: id.to_owned(), run: process.run, time, arrival, scheduled, ending, output };
         if !self.is_contested(key) {
             return self.totals.add(view);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tickline_format::Ending;
-use tickline_timeline::Interval;
+use tickline_timeline::{Interval, entry};
 
 use crate::distribution::{Distribution, Figures};
 use crate::ms;
@@ -84,6 +84,8 @@ pub(crate) struct Serving {
     pub(crate) request_goodput: Option<f64>,
     pub(crate) output_throughput: f64,
     pub(crate) total_token_throughput: f64,
+    /// Of all requests, whole or not. A short capture of a busy server sees few whole ones.
+    pub(crate) seen_output_throughput: f64,
     #[serde(flatten)]
     by_key: BTreeMap<String, f64>,
     goodput_limits_ms: Limits,
@@ -107,31 +109,41 @@ struct Slowest {
 #[derive(Default)]
 pub(crate) struct Totals {
     limits: Limits,
-    warmup_end: u64,
+    /// This and the next two are by run, so that the time between runs counts for nothing.
+    warmup_ends: Vec<u64>,
+    whole: Vec<Option<Interval>>,
+    seen: Vec<Option<Interval>>,
+    seen_tokens: u64,
     counts: Counts,
     good: u64,
-    run: Option<Interval>,
     metrics: [Distribution; METRICS.len()],
     /// Of the requests that have a TPOT.
     tokens_after_first: u64,
     slowest: Option<Slowest>,
 }
 
+fn widen(all: &mut Option<Interval>, part: Interval) {
+    *all = Some(part.and(all.unwrap_or(part)));
+}
+
 impl Totals {
-    pub(crate) fn new(limits: Limits, warmup_end: u64) -> Self {
-        Self { limits, warmup_end, ..Self::default() }
+    pub(crate) fn new(limits: Limits, warmup_ends: Vec<u64>) -> Self {
+        Self { limits, warmup_ends, ..Self::default() }
     }
 
     pub(crate) fn add(&mut self, view: View) {
-        let counts = &mut self.counts;
+        let (counts, warmup_end) = (&mut self.counts, self.warmup_ends.get(view.run).copied().unwrap_or(0));
+        if view.time.start >= warmup_end {
+            self.seen_tokens = self.seen_tokens.saturating_add(view.output.chunk_tokens.sum());
+            widen(entry(&mut self.seen, view.run), view.time);
+        }
         let Some(((arrived, prompt_tokens), ending)) = view.arrival.zip(view.ending) else {
             return counts.partly_seen += 1;
         };
-        if arrived < self.warmup_end {
+        if arrived < warmup_end {
             return counts.in_warmup += 1;
         }
-        let run = self.run.unwrap_or(Interval { start: arrived, end: view.time.end });
-        self.run = Some(Interval { start: run.start.min(arrived), end: run.end.max(view.time.end) });
+        widen(entry(&mut self.whole, view.run), Interval { start: arrived.min(view.time.end), ..view.time });
         match ending {
             Ending::Failed => return counts.failed += 1,
             Ending::Cancelled => return counts.cancelled += 1,
@@ -172,7 +184,9 @@ impl Totals {
     }
 
     pub(crate) fn finish(mut self) -> Option<Serving> {
-        self.run.or((self.counts.partly_seen + self.counts.in_warmup > 0).then(Interval::default))?;
+        if self.seen.is_empty() && self.counts.partly_seen + self.counts.in_warmup == 0 {
+            return None;
+        }
         let mut figures = self.metrics.each_mut().map(Distribution::figures);
         let itl_and_tpot = self.explain(&figures).unwrap_or_default();
         let mut by_key = BTreeMap::new();
@@ -195,7 +209,9 @@ impl Totals {
             *figures = figures.and(Some(scaled));
         }
 
-        let duration = self.run.unwrap_or_default().duration() as f64 / 1e9;
+        let seconds =
+            |runs: &[Option<Interval>]| runs.iter().flatten().fold(0.0, |sum, run| sum + run.duration() as f64 / 1e9);
+        let (duration, seen_seconds) = (seconds(&self.whole), seconds(&self.seen));
         let rate = |count: u64| if duration > 0.0 { count as f64 / duration } else { 0.0 };
         let counts = self.counts;
         Some(Serving {
@@ -204,6 +220,7 @@ impl Totals {
             request_goodput: (self.limits != Limits::default()).then(|| rate(self.good)),
             output_throughput: rate(counts.total_output_tokens),
             total_token_throughput: rate(counts.total_input_tokens.saturating_add(counts.total_output_tokens)),
+            seen_output_throughput: if seen_seconds > 0.0 { self.seen_tokens as f64 / seen_seconds } else { 0.0 },
             counts,
             by_key,
             goodput_limits_ms: self.limits,

@@ -21,6 +21,8 @@ pub(crate) struct Row {
     pub(crate) name: String,
     pub(crate) domain: String,
     pub(crate) is_step: bool,
+    /// These ran in slow steps that sampling had left out. Among the others they would skew every figure.
+    pub(crate) in_slow_steps: bool,
     pub(crate) count: u64,
     pub(crate) total_ms: f64,
     pub(crate) self_ms: f64,
@@ -35,7 +37,7 @@ pub(crate) struct Row {
     pub(crate) busy_ms: Option<f64>,
     pub(crate) unfinished: u64,
     pub(crate) cancelled: u64,
-    /// Of the kinds of step that it runs in, the share whose inside was kept.
+    /// Of the kinds of step that it runs in, the share that sampling chose.
     pub(crate) share_of_steps: Option<f64>,
 }
 
@@ -53,6 +55,7 @@ struct Stats {
     name: String,
     domain: String,
     kind: SiteKind,
+    in_slow_steps: bool,
     durations: Distribution,
     self_ns: u64,
     busy_ns: Option<u64>,
@@ -74,18 +77,28 @@ enum SiteIndex {
 pub(crate) struct Spans {
     all: Vec<Stats>,
     /// Sites with the same name, domain and kind count together.
-    by_name: HashMap<(String, String, u8), usize>,
-    /// By process and site.
+    by_name: HashMap<(String, String, u8, bool), usize>,
+    /// By process and `slot`.
     by_site: Vec<Vec<SiteIndex>>,
     /// How many steps there were, and how many of them with their inside.
     steps: HashMap<StepSite, (u64, u64)>,
-    kept_steps: u64,
+}
+
+#[inline(always)]
+fn slot(slice: &Slice<'_>) -> usize {
+    2 * slice.site_index + usize::from(is_apart(slice))
+}
+
+/// Steps are all recorded, wherever they are.
+#[inline(always)]
+fn is_apart(slice: &Slice<'_>) -> bool {
+    slice.is_in_kept_step && slice.site.kind != SiteKind::Step
 }
 
 impl Spans {
     #[inline(always)]
     pub(crate) fn add(&mut self, slice: &Slice<'_>) {
-        let index = match self.by_site.get(slice.process.index).and_then(|sites| sites.get(slice.site_index)) {
+        let index = match self.by_site.get(slice.process.index).and_then(|sites| sites.get(slot(slice))) {
             Some(&SiteIndex::Fixed(index)) => index,
             _ => self.look_up(slice),
         };
@@ -95,7 +108,6 @@ impl Spans {
         if let Some((own, has_inside)) = slice.as_step() {
             let (all, with_inside) = self.steps.entry((slice.process.index, own.site)).or_default();
             (*all, *with_inside) = (*all + 1, *with_inside + u64::from(has_inside));
-            self.kept_steps += u64::from(slice.is_kept);
             // Without its children, all of a step would pass for its own time.
             (step, self_ns) = (Some(own), if has_inside { self_ns } else { 0 });
         }
@@ -120,7 +132,7 @@ impl Spans {
 
     #[inline(never)]
     fn look_up(&mut self, slice: &Slice<'_>) -> usize {
-        let site = entry(entry(&mut self.by_site, slice.process.index), slice.site_index);
+        let site = entry(entry(&mut self.by_site, slice.process.index), slot(slice));
         let mut name = slice.name();
         if let SiteIndex::ByName(known) = site {
             let is_full = self.all.len() >= MAX_NAMES;
@@ -131,7 +143,10 @@ impl Spans {
         }
 
         let (domain, kind) = (slice.site.domain.clone(), slice.site.kind);
-        let index = *self.by_name.entry((name.to_owned(), domain.clone(), kind as u8)).or_insert(self.all.len());
+        let index = *self
+            .by_name
+            .entry((name.to_owned(), domain.clone(), kind as u8, is_apart(slice)))
+            .or_insert(self.all.len());
         if index == self.all.len() {
             let (durations, step_sites) = Default::default();
             let name = name.to_owned();
@@ -139,6 +154,7 @@ impl Spans {
                 name,
                 domain,
                 kind,
+                in_slow_steps: is_apart(slice),
                 durations,
                 self_ns: 0,
                 busy_ns: None,
@@ -157,10 +173,6 @@ impl Spans {
 
     /// The longest in all first.
     pub(crate) fn finish(mut self, notes: &mut Vec<String>) -> (Vec<Row>, Vec<EventRow>) {
-        if self.kept_steps > 0 {
-            let kept = self.kept_steps;
-            notes.push(format!("{kept} slow steps were kept in spite of sampling, so the upper percentiles of the spans inside steps lean slow."));
-        }
         if self.all.len() > MAX_NAMES {
             notes.push(format!("Names beyond the first {MAX_NAMES} are counted as {OTHER_NAMES}."));
         }
@@ -176,6 +188,7 @@ impl Spans {
                 name: stats.name,
                 domain: stats.domain,
                 is_step: stats.kind == SiteKind::Step,
+                in_slow_steps: stats.in_slow_steps,
                 count: stats.durations.count(),
                 total_ms: ms(stats.durations.sum() as f64),
                 self_ms: ms(stats.self_ns as f64),
@@ -189,7 +202,7 @@ impl Spans {
                 busy_ms: stats.busy_ns.map(|ns| ms(ns as f64)),
                 unfinished: stats.unfinished,
                 cancelled: stats.cancelled,
-                share_of_steps: (all > 0).then(|| with_inside as f64 / all as f64),
+                share_of_steps: (all > 0 && !stats.in_slow_steps).then(|| with_inside as f64 / all as f64),
             }
         };
         let event_row =

@@ -16,8 +16,8 @@ const INEXACT: &str = "Percentiles of many values are within 0.1%; all other fig
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let mut notes = self.notes.clone();
-        if self.warmup_ms > 0.0 {
-            notes.push(format!("All that began in the first {} ms is left out as warm-up.", number(self.warmup_ms)));
+        if self.warmup_steps > 0 {
+            notes.push(format!("All that began before {} steps had ended is left out as warm-up.", self.warmup_steps));
         }
         if let Some(serving) = &self.serving {
             write_serving(out, serving)?;
@@ -73,8 +73,11 @@ fn write_serving(out: &mut Formatter<'_>, serving: &Serving) -> fmt::Result {
         [serving.request_throughput, serving.output_throughput, serving.total_token_throughput].map(number);
     writeln!(
         out,
-        "Throughput of the whole server: {requests} requests/s, {output} output tokens/s, {total} tokens/s with prompts"
+        "Throughput of the completed requests together: {requests} requests/s, {output} output tokens/s, {total} tokens/s with prompts"
     )?;
+    if counts.partly_seen + counts.cancelled + counts.failed > 0 {
+        writeln!(out, "Output of all requests, whole or not: {} tokens/s", number(serving.seen_output_throughput))?;
+    }
     if let Some(goodput) = serving.request_goodput {
         writeln!(out, "Goodput: {} requests/s met every limit", number(goodput))?;
     }
@@ -100,6 +103,7 @@ fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) 
     let remarks = |row: &Row| {
         let is_ambiguous = spans.iter().any(|other| other.name == row.name && other.domain != row.domain);
         let remarks = [
+            row.in_slow_steps.then(|| "in slow steps only".to_owned()),
             row.is_step.then(|| "step".to_owned()),
             (is_ambiguous && !row.domain.is_empty()).then(|| name(&row.domain)),
             share(row)

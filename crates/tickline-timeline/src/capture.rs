@@ -48,15 +48,17 @@ impl Capture {
         Timeline::new(vec![Self { segments: self.segments[segments].to_vec(), ..self.clone() }])
     }
 
+    /// How many nanoseconds into the capture the segment at this place began. One that began in the middle of a round has
+    /// the time of the round's end.
+    pub(crate) fn began(&self, place: usize) -> Option<u64> {
+        let (mut segment, header) = Segment::open(File::open(self.segments.get(place)?).ok()?).ok()?;
+        Some(segment.next_chunk().ok()??.head.reading.monotonic_ns.saturating_sub(header.origin.monotonic_ns))
+    }
+
     /// The place of the segment that was being written so many nanoseconds into the capture.
     pub(crate) fn segment_at(&self, ns: u64) -> usize {
-        let began = |path: &PathBuf| {
-            Some(Segment::open(File::open(path).ok()?).ok()?.0.next_chunk().ok()??.head.reading.monotonic_ns)
-        };
-        // A segment may begin in the middle of a round, and then has the time of the round's end.
-        let is_earlier =
-            |path: &PathBuf| began(path).is_none_or(|began| began.saturating_sub(self.header.origin.monotonic_ns) < ns);
-        self.segments.partition_point(is_earlier).saturating_sub(1)
+        let places: Vec<usize> = (0..self.segments.len()).collect();
+        places.partition_point(|&place| self.began(place).is_none_or(|began| began < ns)).saturating_sub(1)
     }
 
     /// When it ran, in Unix nanoseconds.

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use tickline_format::{RequestKey, StepRef};
 
 use crate::tracks::MAX_DEPTH;
-use crate::{Arrow, Error, Interval, Process, Sample, Sink, Slice, Timeline};
+use crate::{Anchor, Arrow, Error, Interval, Process, Sample, Sink, Slice, Timeline};
 
 /// The most counters whose value from before the window is carried into it.
 const MAX_CARRIED: usize = 4096;
@@ -36,9 +36,7 @@ struct Search<F> {
 impl<F: FnMut(&Slice<'_>) -> bool> Sink for Search<F> {
     fn slice(&mut self, slice: &Slice<'_>) {
         if (self.picks)(slice) {
-            let earlier = self.found.unwrap_or(slice.drawn);
-            self.found =
-                Some(Interval { start: earlier.start.min(slice.drawn.start), end: earlier.end.max(slice.drawn.end) });
+            self.found = Some(slice.drawn.and(self.found.unwrap_or(slice.drawn)));
         }
     }
 }
@@ -87,8 +85,15 @@ impl Cut {
         Within { cut: self, sink, carried: HashMap::default() }
     }
 
-    fn holds(&self, at: u64) -> bool {
-        (self.window.start..=self.window.end).contains(&at)
+    /// What is left of a slice, if anything. A long one would stretch the picture. Outer ones are clipped further out, so
+    /// that they still nest.
+    fn clip(&self, drawn: Interval, depth: usize) -> Option<Interval> {
+        let (Interval { start, end }, margin) = (self.window, (MAX_DEPTH + 1).saturating_sub(depth) as u64);
+        let clipped = Interval {
+            start: drawn.start.max(start.saturating_sub(margin)),
+            end: drawn.end.min(end.saturating_add(margin)),
+        };
+        (drawn.end >= start && drawn.start <= end).then_some(clipped)
     }
 }
 
@@ -101,27 +106,21 @@ struct Within<'a, S> {
 
 impl<S: Sink> Sink for Within<'_, S> {
     fn slice(&mut self, slice: &Slice<'_>) {
-        let (window, process) = (self.cut.window, slice.process.index);
+        let process = slice.process.index;
         let is_wanted = |focus: &Focus| match slice.request {
             Some(key) => focus.keys.contains(&key),
             None if slice.is_derived() || focus.batches.contains(&(process, slice.serial)) => true,
             None => slice.step.is_some_and(|step| focus.steps.contains(&(process, step))),
         };
-        if slice.drawn.end < window.start
-            || slice.drawn.start > window.end
-            || !self.cut.request.as_ref().is_none_or(is_wanted)
+        if let Some(drawn) =
+            self.cut.clip(slice.drawn, slice.depth).filter(|_| self.cut.request.as_ref().is_none_or(is_wanted))
         {
-            return;
+            self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, ..*slice });
         }
-        // A long slice would stretch the picture. Outer ones are clipped further out, so that they still nest.
-        let margin = (MAX_DEPTH + 1).saturating_sub(slice.depth) as u64;
-        let start = slice.drawn.start.max(window.start.saturating_sub(margin));
-        let drawn = Interval { start, end: slice.drawn.end.min(window.end.saturating_add(margin)) };
-        self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, ..*slice });
     }
 
     fn sample(&mut self, sample: &Sample<'_>) {
-        if self.cut.holds(sample.at) {
+        if (self.cut.window.start..=self.cut.window.end).contains(&sample.at) {
             self.sink.sample(sample);
         } else if sample.at < self.cut.window.start {
             let carried = self.carried.entry(sample.process.index).or_default();
@@ -131,8 +130,10 @@ impl<S: Sink> Sink for Within<'_, S> {
 
     fn arrow(&mut self, arrow: &Arrow<'_>) {
         let is_wanted = self.cut.request.as_ref().is_none_or(|focus| focus.keys.contains(&arrow.key));
-        if is_wanted && self.cut.holds(arrow.request.at) && self.cut.holds(arrow.batch.at) {
-            self.sink.arrow(arrow);
+        let clip =
+            |anchor: Anchor| Some(Anchor { drawn: self.cut.clip(anchor.drawn, anchor.depth as usize)?, ..anchor });
+        if let Some((request, batch)) = clip(arrow.request).zip(clip(arrow.batch)).filter(|_| is_wanted) {
+            self.sink.arrow(&Arrow { request, batch, ..*arrow });
         }
     }
 

@@ -42,6 +42,8 @@ pub trait Sink {
 pub struct Process {
     /// From 0, in the order that the captures began.
     pub index: usize,
+    /// From 0. Captures that overlap in time, directly or through others, are one run.
+    pub run: usize,
     /// The real one, unless another process of the timeline has it too.
     pub pid: u32,
     /// Its label, with its host and real pid where those tell it from others.
@@ -72,13 +74,15 @@ impl Sample<'_> {
     }
 }
 
-/// The start of a slice, as it is drawn.
+/// A slice that an arrow is tied to.
 #[derive(Clone, Copy, Debug)]
 pub struct Anchor {
     /// Of its track.
     pub tid: u32,
-    /// Its drawn start.
-    pub at: u64,
+    /// As in its slice.
+    pub drawn: Interval,
+    /// As in its slice.
+    pub depth: u32,
     /// Its [`Slice::serial`].
     pub serial: u64,
 }

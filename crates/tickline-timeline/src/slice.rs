@@ -18,6 +18,11 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// The least that covers both.
+    pub fn and(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     /// The length.
     pub fn duration(self) -> u64 {
         self.end - self.start
@@ -74,6 +79,8 @@ pub struct Slice<'a> {
     pub is_slow: bool,
     /// It is a step that sampling had left out, and its inside was recorded all the same.
     pub is_kept: bool,
+    /// It is a span inside such a step, and so no fair sample of its kind.
+    pub is_in_kept_step: bool,
     /// For a step, what its thread used.
     pub usage: Option<&'a Usage>,
     /// The request whose lane it is on.
@@ -97,12 +104,12 @@ impl<'a> Slice<'a> {
         self.site_number.is_none()
     }
 
-    /// If it is a step: which, and whether its inside was recorded.
+    /// If it is a step: which, and whether sampling chose it.
     #[inline]
     pub fn as_step(&self) -> Option<(StepRef, bool)> {
         let site = self.site_number.filter(|_| self.site.kind == SiteKind::Step)?;
         let (number, is_sampled) = self.site.split_name(self.fields).1.step()?;
-        Some((StepRef { site, number }, is_sampled || self.is_kept))
+        Some((StepRef { site, number }, is_sampled))
     }
 
     /// The requests that it names.
@@ -116,7 +123,7 @@ impl<'a> Slice<'a> {
     }
 
     pub(crate) fn anchor(&self) -> Anchor {
-        Anchor { tid: self.track.tid, at: self.drawn.start, serial: self.serial }
+        Anchor { tid: self.track.tid, drawn: self.drawn, depth: self.depth as u32, serial: self.serial }
     }
 
     /// The last value of each key.

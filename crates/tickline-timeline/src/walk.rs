@@ -32,7 +32,10 @@ impl Timeline {
         let has_one_host = captures.iter().all(|capture| capture.header.host == captures[0].header.host);
         let mut pids = HashSet::new();
         let mut spare_pids = 5_000_001..;
+        let (mut run, mut run_end) = (0, None);
         let mut process = |index, capture: &Capture| {
+            run += usize::from(run_end.is_some_and(|end| end < capture.wall_ns().start));
+            run_end = run_end.max(Some(capture.wall_ns().end));
             let header = &capture.header;
             let candidates = [header.pid].into_iter().filter(|pid| (1..1 << 31).contains(pid));
             let pid = candidates.chain(&mut spare_pids).find(|&pid| pids.insert(pid)).unwrap_or(1);
@@ -40,7 +43,7 @@ impl Timeline {
             let is_plain = has_one_host && pid == header.pid;
             let name =
                 if is_plain { label.to_owned() } else { format!("{label} ({}, pid {})", header.host, header.pid) };
-            Process { index, pid, name }
+            Process { index, run, pid, name }
         };
         let processes: Vec<_> = captures.iter().enumerate().map(|(index, capture)| process(index, capture)).collect();
         Self { base_ns, captures: captures.into_iter().zip(processes).collect() }
@@ -50,6 +53,11 @@ impl Timeline {
     pub fn unavailable(&self) -> Vec<&str> {
         let names = self.captures.iter().flat_map(|(capture, _)| &capture.header.unavailable);
         names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The time at which its last capture ends.
+    pub fn end(&self) -> u64 {
+        self.captures.iter().map(|(capture, _)| capture.wall_ns().end - self.base_ns).max().unwrap_or(0)
     }
 
     /// How many captures it has.

@@ -142,9 +142,10 @@ impl<'a> Polling<'a> {
     fn end(&mut self, is_ready: bool) {
         let (local, span) = (local(), &mut *self.span);
         if local.scope_changes.get() != self.scope_changes {
-            // A step guard that is held across `.await` leaves the thread with its future.
-            if local.scope() != self.outer_scope {
-                span.scope = local.scope();
+            // A step guard that is held across `.await` leaves the thread with its future, until it is dropped.
+            let (inner, is_outer) = (local.scope(), local.scope().is_same_step(self.outer_scope));
+            if !inner.is_same_step(span.scope) {
+                span.scope = if is_outer { Scope::NONE } else { inner };
             }
             local.set_scope(self.outer_scope);
         }

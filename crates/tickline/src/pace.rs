@@ -15,6 +15,10 @@ impl Pace {
         self.paid_off_at <= now + (burst - 1) * interval
     }
 
+    pub(crate) fn use_up(&mut self, now: u64, interval: u64, burst: u64) {
+        self.paid_off_at = now + burst * interval;
+    }
+
     #[inline]
     pub(crate) fn spend(&mut self, now: u64, interval: u64) {
         self.paid_off_at = self.paid_off_at.max(now) + interval;

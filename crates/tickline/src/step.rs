@@ -36,6 +36,11 @@ impl Scope {
     pub(crate) const NONE: Self = Self { number: 0, site: 0, inside: Inside::Recorded, guards: 0 };
 
     #[inline(always)]
+    pub(crate) fn is_same_step(self, other: Self) -> bool {
+        (self.site, self.number, self.inside) == (other.site, other.number, other.inside)
+    }
+
+    #[inline(always)]
     pub(crate) fn is_some(self) -> bool {
         COMPILED_IN && self.guards != 0
     }
@@ -195,7 +200,7 @@ impl Drop for EnteredStep {
         // Guards may be dropped in any order. One that is not the innermost leaves the scope alone, and the last one
         // clears it, so a step that has ended cannot go on thinning its thread.
         let current = local().scope();
-        let is_innermost = (current.site, current.number) == (self.own.site, self.own.number);
+        let is_innermost = current.is_same_step(self.own);
         let scope = match current.guards.saturating_sub(1) {
             0 => Scope::NONE,
             guards => Scope { guards, ..if is_innermost { self.outer } else { current } },

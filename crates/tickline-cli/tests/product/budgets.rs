@@ -79,8 +79,10 @@ fn whole_captures_stay_unless_reclaim_is_on_and_other_files_always_do() {
     };
     let [oldest, older] = [(); 2].map(|()| run("1100", &[]).trace_paths()[0].with_file_name(""));
     fs::write(oldest.join("notes.txt"), "mine").unwrap();
-    fs::create_dir(program.path("tickline-out/keep")).unwrap();
-    fs::write(program.path("tickline-out/keep/chrome_tracing.json"), vec![0; 8 << 20]).unwrap();
+    let renamed = run("5000", &[]).trace_paths()[0].parent().unwrap().to_owned();
+    let kept = renamed.with_added_extension("keep");
+    fs::rename(renamed, &kept).unwrap();
+    let kept_bytes = bytes_in(&kept);
     let before = bytes_in(&program.path("tickline-out"));
 
     let refused = run("10", &[SMALL]);
@@ -92,7 +94,10 @@ fn whole_captures_stay_unless_reclaim_is_on_and_other_files_always_do() {
 
     assert_eq!(run("10", &[SMALL, ("TICKLINE_RECLAIM", "1")]).trace().all("work").len(), 10);
     assert_eq!((files(&oldest, ""), files(&older, "").len()), (vec![oldest.join("notes.txt")], 2));
-    assert_eq!(bytes_in(&program.path("tickline-out/keep")), 8 << 20);
+    assert_eq!(bytes_in(&kept), kept_bytes);
+
+    program.tickline(&["export", kept.to_str().unwrap(), "-o", older.to_str().unwrap()]).succeeded();
+    assert_eq!(run("10", &[SMALL]).complaints(), Vec::<&str>::new(), "an export is the user's");
 }
 
 #[test]

@@ -38,6 +38,29 @@ fn export_writes_parts_that_each_stand_alone() {
 }
 
 #[test]
+fn export_writes_through_a_link_and_a_cut_leaves_the_whole_trace_alone() {
+    let program = Program::new(|_| drop(span!("work")));
+    let whole = program.run(&[ON]).trace_paths().remove(0);
+    std::os::unix::fs::symlink("real.json", program.path("link.json")).unwrap();
+    program.tickline(&["export", "-o", "link.json"]).succeeded();
+    assert!(program.path("link.json").is_symlink() && Trace::load(&program.path("real.json")).names() == "work");
+    assert_eq!(
+        program.tickline(&["export", "-o", "-"]).stdout,
+        std::fs::read_to_string(program.path("real.json")).unwrap()
+    );
+
+    let cut = program.tickline(&["export", whole.parent().unwrap().to_str().unwrap(), "--to", "1ns"]).trace();
+    assert_eq!([cut.names(), Trace::load(&whole).names()], ["no spans", "work"]);
+    for (arguments, expected) in [
+        (["--from", "100"], "past the end"),
+        (["-o", "a.json.gz"], "plain JSON"),
+        (["-o", "no/a.json"], "does not exist"),
+    ] {
+        assert!(program.tickline(&[&["export"], &arguments[..]].concat()).stderr.contains(expected));
+    }
+}
+
+#[test]
 fn export_shows_progress_on_a_terminal_only() {
     let program = Program::new(|_| (0..300_000).for_each(|_| drop(span!("work"))));
     program.run(&[ON, ("TICKLINE_JSON", "0")]);
@@ -59,6 +82,7 @@ fn run_exports_all_processes_and_passes_on_the_status() {
     let run = Running::start(program.command(&[TICKLINE, "run", "--"], "", &[])).finish();
     assert_eq!((run.status.code(), run.trace().names().as_str()), (Some(7), "parent child"));
     assert_eq!(files(program.home.path(), ".json").len(), 1);
+    assert_eq!(program.export(&[run.trace_paths()[0].parent().unwrap().to_str().unwrap()]).names(), "parent child");
 
     assert_eq!(program.tickline(&["run", "--", "./missing"]).status.code(), Some(127));
     assert!(program.tickline(&["run", "true"]).succeeded().stderr.contains("recorded nothing"));

@@ -44,7 +44,7 @@ fn commands_reach_every_process_and_their_options_last_one_capture() {
         ranks.iter_mut().for_each(|rank| _ = rank.tell("work"));
     };
     command(&["snapshot"], "refused: it is not recording");
-    command(&["start", "--level", "loud"], "refused: profiler_level: ignoring \"loud\"");
+    command(&["start", "--level", "loud"], "refused: profiler_level cannot be \"loud\"");
     command(&["start", "--level", "L2", "--domain", "KVCache"], "recording to");
     command(&["snapshot", "--why", "a look"], ": saved ");
     command(&["stop"], "stopped");
@@ -64,6 +64,18 @@ fn commands_reach_every_process_and_their_options_last_one_capture() {
         assert_eq!(run.incidents()[0].one("incident").args["cause"], "snapshot: a look");
     }
     assert!(program.tickline(&["status"]).stderr.contains("no running process uses"));
+}
+
+#[test]
+fn a_process_that_was_recording_goes_on_after_a_limited_start() {
+    let program = Program::new(|_| obey(|_| one_of_each()));
+    let mut running = listening(&program, &[("TICKLINE_DOMAIN_KVCACHE", "1")]);
+    program.tickline(&["start", "--steps", "1", "--level", "L0"]).succeeded();
+    running.tell("work");
+    running.await_log("recording to", 2);
+    running.tell("work");
+    let names: Vec<_> = running.finish().traces().iter().map(Trace::names).collect();
+    assert_eq!(names, ["step swap step route", "step swap"]);
 }
 
 #[test]

@@ -90,22 +90,30 @@ fn trait_methods_and_returned_futures_cover_the_whole_future() {
         Ok(Box::new(text.parse::<u8>()?))
     }
     #[profile_span]
-    async fn opaque(cell: std::cell::Cell<u8>) -> Option<impl Copy> {
+    async fn opaque(cell: std::cell::Cell<u8>) -> Result<impl Copy, Box<dyn std::error::Error + Send>> {
         yield_now().await;
-        Some(cell.get())
+        if cell.get() == 0 {
+            return Err(Box::new(std::fmt::Error));
+        }
+        Ok(cell.get())
+    }
+    #[profile_span]
+    fn pinned() -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(child())
     }
 
     let program = Program::new(|_| {
         let all = async {
             assert_eq!(Cpu(2).boxed(3).await + returned("ab").await, 7);
-            assert!(coerced("x").await.is_err() && opaque(1.into()).await.is_some());
+            assert!(coerced("x").await.is_err() && opaque(1.into()).await.is_ok());
+            pinned().await;
         };
         block_on(async { tokio::spawn(all.in_span(span!("all"))).await.unwrap() });
     });
     let trace = program.run(&[ON]).trace();
     assert_eq!(
         trace.outline(),
-        "all #1:\n  all\n    boxed\n      child\n    returned\n      child\n    coerced\n    opaque\n"
+        "all #1:\n  all\n    boxed\n      child\n    returned\n      child\n    coerced\n    opaque\n    pinned\n      child\n"
     );
     assert_eq!((&trace.one("boxed").args["size"], &trace.one("boxed").args["extra"]), (&2.into(), &3.into()));
 }
@@ -167,7 +175,14 @@ fn a_step_covers_its_task_and_no_other() {
                 yield_now().await;
             }
         };
-        let guarded = |number| async move { (step!("step", number), work(number).await).1 }.in_span(span!("task"));
+        let guarded = |number| {
+            let task = async move {
+                (step!("step", number), work(number).await).1;
+                yield_now().await;
+                drop(span!("after the step"));
+            };
+            task.in_span(span!("task"))
+        };
         block_on(async {
             tokio::join!(
                 work(1).in_span(step!("step", 1)),
@@ -187,6 +202,7 @@ fn a_step_covers_its_task_and_no_other() {
     numbers.sort_unstable();
     assert_eq!(numbers, [2, 2, 2, 4, 4, 4, 99, 99, 99]);
     assert_eq!(trace.all("step").len(), 5);
+    assert_eq!(trace.all("after the step").iter().filter(|span| !span.args.contains_key("in_step")).count(), 2);
 }
 
 #[test]

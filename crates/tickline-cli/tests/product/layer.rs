@@ -109,7 +109,8 @@ fn targets_and_levels_are_gated_as_domains_and_levels_are() {
 #[test]
 fn switching_on_in_mid_run_overcomes_cached_interest() {
     let program = Program::new(|_| {
-        install();
+        // The drain, which notices the file, has no subscriber of its own.
+        let _scoped = tracing_subscriber::registry().with(tickline::layer()).set_default();
         obey(|line| {
             (
                 if line == "start" {
@@ -172,4 +173,21 @@ fn other_layers_see_what_they_would_without_it() {
             );
         }
     }
+}
+
+#[test]
+fn a_span_that_closes_during_a_pause_does_not_stay_open() {
+    let program = Program::new(|_| {
+        install();
+        for _ in 0..30 {
+            tickline::start();
+            let _open = info_span!("open").entered();
+            tickline::stop();
+        }
+        tickline::start();
+        drop(span!("last"));
+    });
+    let trace = program.run(&[]).traces().pop().unwrap();
+    assert!(trace.all("open").iter().all(|span| span.is_unfinished() && span.end_ns() < trace.one("last").start_ns()));
+    assert_eq!(trace.all("open").len(), 23);
 }

@@ -92,6 +92,20 @@ fn a_request_that_several_processes_see_counts_once() {
 }
 
 #[test]
+fn runs_that_follow_each_other_are_kept_apart() {
+    let run = |began_ms| {
+        let mut script = Script::new();
+        script.began_ms = began_ms;
+        let step = script.site(SiteKind::Step, "step");
+        script.span(step, MS..2 * MS, &[Unsigned(0), Bool(true)]);
+        script.request("same", 10, 1, &[(20, 10)], 110);
+        script
+    };
+    let serving = &report(saved([run(0), run(500)]).path(), &["--all", "--warmup", "1"])["serving"];
+    assert_figures(serving, json!({"completed": 2, "duration": 0.2, "output_throughput": 100}));
+}
+
+#[test]
 fn requests_that_a_loss_may_have_touched_are_counted_apart() {
     let mut script = Script::new();
     script.request("before", 0, 1, &[(10, 1)], 10);
@@ -100,7 +114,10 @@ fn requests_that_a_loss_may_have_touched_are_counted_apart() {
     script.at(60 * MS, Record::Loss(Loss { cause: LossCause::RingsFull, events: 3, details: 0, since: 40 * MS }));
     script.at(MS, Record::Request(RequestKey::new("never ends", true), RequestEvent::Arrived(1)));
     let report = report(saved([script]).path(), &[]);
-    assert_figures(&report["serving"], json!({"completed": 2, "partly_seen": 2, "max_ttft_ms": 10}));
+    assert_figures(
+        &report["serving"],
+        json!({"completed": 2, "partly_seen": 2, "max_ttft_ms": 10, "output_throughput": 25, "seen_output_throughput": 4.0 / 0.09}),
+    );
     assert_eq!(report["lost"][0]["events"], 3);
 }
 

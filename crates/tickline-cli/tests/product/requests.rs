@@ -72,7 +72,7 @@ fn export_cuts_by_request_steps_and_time() {
     assert_eq!(numbers(&program.export(&["--request", "2"])), [1, 2]);
 
     let steps = program.export(&["--steps", "1-2"]);
-    assert_eq!(numbers(&steps), [1, 2]);
+    assert_eq!((numbers(&steps), steps.all("served").len()), (vec![1, 2], 2 * 3));
     assert!(steps.one("run").dur < steps.one("run").args["unclipped_us"].as_f64().unwrap() - 19_000.0);
     assert!(steps.all("free").iter().all(|sample| sample.args["value"] == 9.0 && sample.ts >= steps.all("step")[0].ts));
     assert_opens_everywhere(&steps);

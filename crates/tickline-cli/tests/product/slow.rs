@@ -43,7 +43,7 @@ fn a_slow_step_escapes_sampling_with_all_that_it_covers() {
     let incidents = run.incidents();
     assert!(incidents.len() == 1 && incidents[0].outline() == trace.outline());
     assert!(incidents[0].one("incident").args["cause"].as_str().unwrap().starts_with("decode 3 took 4"));
-    assert_eq!(rows(&report(program.home.path(), &[]))["outer"]["share_of_steps"], 0.2);
+    assert_eq!(rows(&report(program.home.path(), &[]))["outer"]["in_slow_steps"], true);
 }
 
 #[test]
@@ -62,7 +62,9 @@ fn a_slow_span_keeps_its_step_and_a_slow_future_does_too() {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         (1..=4).for_each(|number| runtime.block_on(task(number).in_span(step!("task", number))));
     });
-    let trace = program.run(&[THINLY, ("TICKLINE_SLOW", "SAMPLE > 150ms, task>0.15s")]).trace();
+    let run = program.run(&[THINLY, ("TICKLINE_SLOW", "SAMPLE > 150ms, task>0.15s, snyc>1s")]);
+    let trace = run.trace();
+    assert!(run.stderr.contains("TICKLINE_SLOW names snyc, which no recorded span had"));
     assert_eq!(["before", "sample", "after", "awaited"].map(|name| numbers(&trace, name)), [[2], [2], [2], [3]]);
     assert!(trace.outline().contains("  task\n    awaited\n"));
 }
@@ -101,18 +103,41 @@ fn a_hang_is_written_and_saved_while_it_lasts() {
 }
 
 #[test]
+fn a_panic_keeps_the_step_that_it_happened_in() {
+    let program = Program::new(|_| {
+        let step = |number| (step!("decode", number), span!("sample", number), assert_ne!(number, 2)).2;
+        (1..=3).for_each(|number| _ = std::panic::catch_unwind(|| step(number)));
+    });
+    let incident = program.run(&[THINLY, ("TICKLINE_SLOW", "decode>1h")]).incidents().remove(0);
+    assert_eq!(numbers(&incident, "sample"), [2]);
+}
+
+#[test]
+fn an_incident_is_saved_before_its_cause_rolls_away() {
+    let program = Program::new(|_| {
+        (step!("decode", 1), sleep_ms(100)).1;
+        for _ in 0..40 {
+            (0..100).for_each(|_| drop(span!("filler", text = "x".repeat(1000))));
+            sleep_ms(20);
+        }
+    });
+    let run = program.run(&[("TICKLINE_SLOW", "decode>50ms"), ("TICKLINE_MAX_DISK", "3MiB")]);
+    assert_eq!((run.incidents()[0].all("decode").len(), program.export(&[]).all("decode").len()), (1, 0));
+}
+
+#[test]
 fn incidents_are_limited_keep_the_worst_and_outlive_rolling() {
     let program = Program::new(|_| {
         for (number, ms) in [(0, 30), (1, 300), (2, 30)] {
             (step!("decode", number), sleep_ms(ms)).1;
         }
         sleep_ms(1500);
-        for index in 0..50 {
-            tickline::snapshot(&format!("number {index}"));
-            tickline::flush();
-        }
         for _ in 0..50 {
             (0..100).for_each(|_| drop(span!("filler", text = "x".repeat(1000))));
+            tickline::flush();
+        }
+        for index in 0..50 {
+            tickline::snapshot(&format!("number {index}"));
             tickline::flush();
         }
     });
@@ -137,12 +162,7 @@ fn an_incident_in_a_dense_capture_stays_small_and_holds_its_cause() {
     });
     let incident = program.run(&[("TICKLINE_SLOW", "decode>50ms"), ("TICKLINE_JSON", "0")]).incidents().remove(0);
     assert!(incident.path.metadata().unwrap().len() <= 8 << 20);
-    let (culprit, dense) = (incident.one("culprit"), incident.all("dense"));
-    assert!(
-        dense[0].ts < culprit.ts
-            && culprit.ts < dense.last().unwrap().ts
-            && incident.one("incident").dur >= culprit.dur
-    );
+    assert!(incident.all("dense").len() > 1000 && incident.one("incident").dur >= incident.one("culprit").dur);
 }
 
 #[test]
@@ -181,12 +201,20 @@ fn the_rare_spike_example_keeps_every_spike_in_a_fifth_of_the_room() {
         let run = Running::start(command).finish().succeeded();
         (files(home.path(), ".tickline").iter().map(|segment| bytes_in(segment)).sum::<u64>(), run, home)
     };
-    let ((sampled_bytes, sampled, _home), (whole_bytes, ..)) = (run("16"), run("1"));
+    let ((sampled_bytes, sampled, home), (whole_bytes, ..)) = (run("16"), run("1"));
     let trace = sampled.trace();
     assert_eq!((trace.all("decode").len(), sampled.stdout.lines().count()), (5000, 5));
     assert_eq!(trace.outline().matches("      mlp\n    compact_prefix_cache\n").count(), 5);
     // On a busy machine other steps are slow too, and are rightly kept.
     let kept = trace.all("decode").iter().filter(|step| step.args.contains_key("kept")).count() as u64;
     assert!(5 * (sampled_bytes - (kept - 5) * whole_bytes / 5000) <= whole_bytes, "{sampled_bytes} of {whole_bytes}");
+    let report = report(home.path(), &[]);
+    let forward = report["spans"].as_array().unwrap().iter().filter(|row| row["name"] == "forward");
+    assert_eq!(
+        forward
+            .map(|row| (row["in_slow_steps"] == true, row["count"].as_u64().unwrap()))
+            .collect::<std::collections::BTreeMap<_, _>>(),
+        [(false, 313), (true, kept)].into()
+    );
     assert_opens_everywhere(&sampled.incidents()[0]);
 }

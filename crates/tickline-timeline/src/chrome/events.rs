@@ -9,7 +9,7 @@ use tickline_format::{Site, SiteKind};
 
 use super::Written;
 use super::args;
-use super::parts::Parts;
+use super::parts::{Parts, Purpose};
 use super::text::{self, ReservedNames};
 use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
 
@@ -67,9 +67,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`.
+    /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`. A link, a device or a pipe is
+    /// written through, in one part.
     pub fn new(timeline: &Timeline, path: &Path, part_bytes: u64) -> Self {
-        Self::with(Some(Parts::new(path, timeline, part_bytes.max(super::MIN_PART_BYTES), false)), 0)
+        Self::with(
+            Some(Parts::new(path, timeline, Purpose::Export { part_bytes: part_bytes.max(super::MIN_PART_BYTES) })),
+            0,
+        )
     }
 
     pub(super) fn with(parts: Option<Parts>, skip: u64) -> Self {
@@ -214,7 +218,7 @@ impl Sink for Writer {
         if !is_drawable && self.skip == 0 {
             return;
         }
-        let ends = if arrow.request.at <= arrow.batch.at {
+        let ends = if arrow.request.drawn.start <= arrow.batch.drawn.start {
             [arrow.request, arrow.batch]
         } else {
             [arrow.batch, arrow.request]
@@ -224,7 +228,7 @@ impl Sink for Writer {
         for (end, phase) in ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
             out.extend_from_slice(b",\n{\"name\":\"served\",\"cat\":\"request\",\"id\":");
             text::integer(out, self.arrows);
-            text::place(out, arrow.process.pid, end.tid, end.at);
+            text::place(out, arrow.process.pid, end.tid, end.drawn.start);
             out.extend_from_slice(phase);
         }
         if self.keeps(start) {

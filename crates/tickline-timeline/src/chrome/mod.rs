@@ -10,7 +10,8 @@ mod text;
 use std::path::{Path, PathBuf};
 
 pub use events::Writer;
-use parts::Parts;
+pub use parts::is_export;
+use parts::{Parts, Purpose};
 
 use crate::{Capture, Cut, Error, Interval, Timeline};
 
@@ -20,6 +21,8 @@ pub const MIN_PART_BYTES: u64 = 1_000_000;
 /// What an incident shows before and after its cause, if that fits.
 const BEFORE_NS: u64 = 2_000_000_000;
 const AFTER_NS: u64 = 1_000_000_000;
+/// More than a round of the drain takes.
+const ROUND_NS: u64 = 100_000_000;
 /// How many segments it reads on each side of the cause, and in all. Each makes more JSON than it has room for.
 const SEGMENTS_BESIDE: usize = 2;
 const MAX_SEGMENTS: usize = 12;
@@ -62,6 +65,9 @@ pub fn write_newest(folder: &Path, path: &Path, most_bytes: u64) -> Result<Exten
 /// Writes the time of `cause`, in nanoseconds since the capture began, with as much around it as fits into `most_bytes`.
 pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64) -> Result<(), Error> {
     let (capture, room) = (Capture::open(folder)?, most_bytes.saturating_sub(parts::FRAME_BYTES));
+    if capture.began(0).is_some_and(|began| began > cause.end + ROUND_NS) {
+        return Err(Error::io(folder)(std::io::Error::other("its cause has rolled out of the recording")));
+    }
     let first = capture
         .segment_at(cause.start.saturating_sub(BEFORE_NS))
         .max(capture.segment_at(cause.start).saturating_sub(SEGMENTS_BESIDE));
@@ -86,7 +92,8 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
 
 /// Leaves out the first `skip` bytes of events.
 fn write_end(timeline: &Timeline, cut: Option<&Cut>, path: &Path, skip: u64) -> Result<(), Error> {
-    write(timeline, cut, Writer::with(Some(Parts::new(path, timeline, u64::MAX, skip > 0)), skip)).map(drop)
+    write(timeline, cut, Writer::with(Some(Parts::new(path, timeline, Purpose::Own { is_cut: skip > 0 })), skip))
+        .map(drop)
 }
 
 /// Returns the bytes of the events.

@@ -14,7 +14,17 @@ pub(super) const FRAME_BYTES: u64 = 1024;
 /// More than the longest event, whose every byte of text is escaped.
 const LONGEST_EVENT_BYTES: u64 = 640 * 1024;
 
-const OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
+const OWN_OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
+const EXPORT_OPENING: &str = r#"{"otherData":{"writer":"tickline export""#;
+
+/// Who is writing.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// A process, of its own capture. It is cut if it holds only the newest part.
+    Own { is_cut: bool },
+    /// A user.
+    Export { part_bytes: u64 },
+}
 
 /// DevTools and speedscope cannot show a trace without a slice.
 const PLACEHOLDER: &str =
@@ -22,7 +32,7 @@ const PLACEHOLDER: &str =
 
 struct Draft {
     file: File,
-    /// `None` if the output is a device or a pipe, which is written in place.
+    /// `None` if the output is a link, a device or a pipe, which is written in place.
     path: Option<PathBuf>,
     bytes: u64,
 }
@@ -43,7 +53,14 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub(super) fn new(path: &Path, timeline: &Timeline, most_bytes: u64, is_cut: bool) -> Self {
+    pub(super) fn new(path: &Path, timeline: &Timeline, purpose: Purpose) -> Self {
+        let (opening, most_bytes, is_stream) = match purpose {
+            Purpose::Own { .. } => (OWN_OPENING, u64::MAX, false),
+            Purpose::Export { part_bytes } => {
+                (EXPORT_OPENING, part_bytes, path.symlink_metadata().is_ok_and(|found| !found.is_file()))
+            }
+        };
+        let is_cut = purpose == Purpose::Own { is_cut: true };
         let note =
             if is_cut { r#","cut":"only the newest events are here; `tickline export` writes all""# } else { "" };
         // A list would put a bracket before that of the events, which MindStudio Insight takes for theirs.
@@ -56,9 +73,8 @@ impl Parts {
         let base_ns = timeline.base_ns;
         // MindStudio Insight looks for `traceEvents` near the start, and for an event near the end.
         let header = format!(
-            r#"{OPENING}{note}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
+            r#"{opening}{note}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
         );
-        let is_stream = path.metadata().is_ok_and(|found| !found.is_file());
         let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(LONGEST_EVENT_BYTES + FRAME_BYTES) };
         Self { path: path.to_owned(), header, full_at, is_stream, draft: None, written: Vec::new() }
     }
@@ -92,6 +108,8 @@ impl Parts {
         let path = (!self.is_stream).then(|| self.path.with_added_extension(format!("{unique:08x}.partial")));
         let file = OpenOptions::new()
             .write(true)
+            .create(true)
+            .truncate(true)
             .create_new(!self.is_stream)
             .mode(0o600)
             .open(path.as_ref().unwrap_or(&self.path))?;
@@ -118,7 +136,7 @@ impl Parts {
             self.close_part(has_slice)?;
         }
         // The later parts of an earlier, longer export would pass for parts of this one.
-        for stale in (self.written.len()..).map(|index| self.name(index)).take_while(|path| is_ours(path)) {
+        for stale in (self.written.len()..).map(|index| self.name(index)).take_while(|path| is_export(path)) {
             fs::remove_file(&stale).map_err(Error::io(&stale))?;
         }
         Ok(self.written)
@@ -131,7 +149,8 @@ impl Parts {
     }
 }
 
-fn is_ours(path: &Path) -> bool {
-    let mut start = [0; OPENING.len()];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == OPENING.as_bytes()
+/// Whether a user has had this file written, and not a process by itself.
+pub fn is_export(path: &Path) -> bool {
+    let mut start = [0; EXPORT_OPENING.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == EXPORT_OPENING.as_bytes()
 }

@@ -94,6 +94,7 @@ impl Canvas {
             is_away_from_step: false,
             is_slow: false,
             is_kept: false,
+            is_in_kept_step: false,
             usage: None,
             request: None,
             fields,

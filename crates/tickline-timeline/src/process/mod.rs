@@ -29,6 +29,7 @@ struct Thread {
     visits: Vec<Visit>,
     task: Option<Link>,
     step: Option<StepRef>,
+    is_in_kept_step: bool,
 }
 
 /// The open span that has each task number.
@@ -139,7 +140,7 @@ impl State {
             Record::Context(context) => {
                 let task = context.task.and_then(|task| self.task_link(task));
                 let thread = &mut self.current.as_mut()?.1;
-                (thread.task, thread.step) = (task, context.step);
+                (thread.task, thread.step, thread.is_in_kept_step) = (task, context.step, context.is_kept);
             }
             Record::Fields(span, field) => {
                 let span = self.find(span)?;
@@ -160,11 +161,10 @@ impl State {
                 self.start::<S>(task, parent.and_then(|parent| self.task_link(parent)), at)?
             }
             Record::Finish { task, busy, cancelled } => {
-                let span = self
-                    .tasks
-                    .get(task)
-                    .filter(|&span| self.open[span].visited.is_none())
-                    .and_then(|_| self.tasks.remove(task))?;
+                let span = self.tasks.remove(task)?;
+                if self.close(span, Some(at), sink).is_some() {
+                    return Some(());
+                }
                 let busy = self.open[span].is_future.then(|| self.clock.length(busy));
                 self.end(span, at, if cancelled { Outcome::Cancelled } else { Outcome::Ended }, busy, sink);
             }

@@ -14,7 +14,7 @@ use crate::{Anchor, Arrow, Chunk, Interval, Outcome, Process, Sample, Served, Si
 /// Past this many at once, the quarter that has been silent longest is cut off.
 const MAX_LIVE: usize = 50_000;
 /// The most arrows that wait for their requests to end.
-const MAX_ARROWS: usize = 500_000;
+const MAX_ARROWS: usize = 300_000;
 /// The most states that get a counter.
 const MAX_STATES: usize = 64;
 /// The names of at least this many of the latest requests are kept.

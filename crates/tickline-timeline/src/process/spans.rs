@@ -39,6 +39,7 @@ pub(super) struct Open {
     /// Its begin is before a gap in the recording.
     is_partial: bool,
     step: Option<StepRef>,
+    is_in_kept_step: bool,
     pub(super) is_away_from_step: bool,
     /// The future that was being polled when it began.
     pub(super) task: Option<Link>,
@@ -122,6 +123,7 @@ impl State {
         });
         self.last_serial += 1;
         let open = &mut self.open[span];
+        open.is_in_kept_step = self.current.as_ref().is_some_and(|(_, thread)| thread.is_in_kept_step);
         open.fields.clear();
         open.members.clear();
         if !fields.is_empty() {
@@ -322,6 +324,7 @@ impl State {
             busy_ns: busy_ns.map(|busy| busy.min(time.duration())),
             outcome: if open.is_partial { Outcome::Unfinished } else { outcome },
             step: open.step,
+            is_in_kept_step: open.is_in_kept_step,
             is_away_from_step: open.is_away_from_step,
             is_amended: open.is_amended,
             is_slow: open.is_slow,

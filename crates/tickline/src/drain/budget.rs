@@ -3,18 +3,21 @@
 //! Before it writes, a process claims room, and the others count the claim as used. So the sum holds without anyone
 //! looking at the directory for each write.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tickline_format::{segment_index, segment_name};
-use tickline_timeline::TRACE_FILE;
+use tickline_timeline::{TRACE_FILE, chrome};
 
+use super::home::is_unique_name;
 use crate::control::{ANSWER_SUFFIX, ASK_SUFFIX, Folder, LOCK_FILE, mailboxes};
 use crate::settings::Settings;
 
 pub(super) const INCIDENT_PREFIX: &str = "incident-";
 pub(super) const MAX_TRACE_BYTES: u64 = 64 << 20;
 const MAX_INCIDENT_BYTES: u64 = 8 << 20;
+/// A draft of a trace that nobody has written to for so long was left by a process that died.
+const DRAFT_LIFE: Duration = Duration::from_secs(60);
 /// Kept back for the mailboxes.
 const MAILBOX_BYTES: u64 = 32 << 10;
 
@@ -31,15 +34,11 @@ pub(super) struct Claim {
 #[derive(Clone, Copy)]
 pub(super) enum Wish {
     /// Room for a capture that holds this much to go on.
-    Recording {
-        bytes: u64,
-    },
+    Recording { bytes: u64 },
     /// Room for the trace beside an ended capture.
-    Trace {
-        recording_bytes: u64,
-        has_rolled: bool,
-    },
-    Incident,
+    Trace { recording_bytes: u64, has_rolled: bool },
+    /// Room for an incident. Slow spans may recur for ever, and must leave room for the other causes.
+    Incident { is_slow: bool },
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,11 +63,9 @@ struct Stored {
 
 impl Stored {
     fn survey(directory: &Folder, name: String) -> Option<Self> {
-        // Names start with a time such as 20270102T153000Z. A folder that someone has renamed is theirs.
-        let time = name.strip_prefix(INCIDENT_PREFIX).unwrap_or(&name).split_once("Z-")?.0;
-        let is_time = time.len() == 15
-            && time.bytes().enumerate().all(|(at, byte)| if at == 8 { byte == b'T' } else { byte.is_ascii_digit() });
-        let folder = directory.child(is_time.then_some(&name)?).ok()?;
+        let folder = directory
+            .child(is_unique_name(name.strip_prefix(INCIDENT_PREFIX).unwrap_or(&name)).then_some(&name)?)
+            .ok()?;
         let mut stored = Self {
             name,
             segments: Vec::new(),
@@ -81,8 +78,15 @@ impl Stored {
         {
             match segment_index(&name).filter(|&index| segment_name(index) == name) {
                 Some(index) => stored.segments.push((index, file.len())),
-                None if name == TRACE_FILE || (name.starts_with(TRACE_FILE) && name.ends_with(".partial")) => {
+                None if name == TRACE_FILE && !chrome::is_export(&folder.reach.join(&name)) => {
                     stored.traces.push((name, file.len()))
+                }
+                None if name.starts_with(TRACE_FILE) && name.ends_with(".partial") => {
+                    let is_abandoned =
+                        file.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DRAFT_LIFE));
+                    if !(is_abandoned && stored.is_own && folder.remove_file(&name)) {
+                        stored.traces.push((name, file.len()));
+                    }
                 }
                 None => continue,
             }
@@ -152,8 +156,8 @@ pub(super) fn grant(directory: &Folder, claims: &[Claim], name: &str, wish: Wish
         .filter(|claim| !claim.is_recording)
         .map(taken)
         .chain(resting.iter().map(|it| it.bytes() - removable(it)));
-    let recorders =
-        claims.iter().filter(|claim| claim.is_recording).count() as u64 + u64::from(!matches!(wish, Wish::Incident));
+    let recorders = claims.iter().filter(|claim| claim.is_recording).count() as u64
+        + u64::from(!matches!(wish, Wish::Incident { .. }));
     let share = budget.saturating_sub(sum(&mut { staying })) / recorders.max(1);
     let (for_trace, for_incident) = (MAX_TRACE_BYTES.min(share / 8), MAX_INCIDENT_BYTES.min(share / 8));
     let (ceiling, wanted) = match wish {
@@ -167,10 +171,11 @@ pub(super) fn grant(directory: &Folder, claims: &[Claim], name: &str, wish: Wish
                 if has_rolled { for_trace } else { MAX_TRACE_BYTES.min(share.saturating_sub(recording_bytes) / 2) };
             (recording_bytes + room, recording_bytes + room)
         }
-        Wish::Incident => {
+        Wish::Incident { is_slow } => {
             let incidents =
                 resting.iter().filter(|stored| stored.name.starts_with(INCIDENT_PREFIX) && !settings.reclaim);
-            let room = for_incident.min((budget / 4).saturating_sub(sum(&mut incidents.map(Stored::bytes))));
+            let room = for_incident
+                .min((budget / if is_slow { 8 } else { 4 }).saturating_sub(sum(&mut incidents.map(Stored::bytes))));
             (room, room)
         }
     };

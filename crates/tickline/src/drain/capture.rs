@@ -31,7 +31,7 @@ pub(super) struct Capture {
     waits: Waits,
     config: Arc<Config>,
     header: Header,
-    store: Store,
+    pub(super) store: Store,
     incidents: Incidents,
     has_refused_incident: bool,
     /// The clocks of the current round.
@@ -41,7 +41,7 @@ pub(super) struct Capture {
     limit_since: Reading,
     /// Recording is off, and the capture waits to see whether it comes on again.
     pub(super) paused_at: Option<Reading>,
-    /// `ledger.events` at the end of the last chunk.
+    /// The events that were encoded up to the end of the last chunk.
     events_in_chunks: u64,
     unwritten_events: u64,
     /// Two earlier monotonic times, each with `ledger.events` then.
@@ -103,7 +103,7 @@ impl Capture {
     }
 
     /// Called right after a round that reached `at`.
-    pub(super) fn follow(&mut self, config: Arc<Config>, at: Reading) {
+    pub(super) fn follow(&mut self, config: Arc<Config>, at: Reading, streams: &mut Streams) {
         let is_on = config.settings.recording;
         if config.starts != self.config.starts || config.settings.timelimit != self.settings().timelimit {
             self.limit_since = at;
@@ -111,8 +111,16 @@ impl Capture {
         if let Some(paused_at) = self.paused_at.take_if(|_| is_on) {
             self.ledger.encoder().push(at.ticks, &Record::Paused { since: paused_at.ticks });
             self.append();
-        } else if !is_on {
-            self.paused_at.get_or_insert(at);
+        } else if !is_on && self.paused_at.is_none() {
+            self.paused_at = Some(at);
+            streams.settle_closes(self, true);
+            for id in self.ledger.tracing_spans() {
+                self.ledger.give_up_on(id, at.ticks);
+                if self.ledger.is_full() {
+                    self.write_chunk(streams);
+                }
+            }
+            self.append();
         }
         self.config = config;
     }
@@ -160,7 +168,8 @@ impl Capture {
     }
 
     fn append(&mut self) {
-        let events = self.ledger.events - std::mem::replace(&mut self.events_in_chunks, self.ledger.events);
+        let encoded = self.ledger.events - self.ledger.lost_events;
+        let events = encoded - std::mem::replace(&mut self.events_in_chunks, encoded);
         if !self.store.append(self.ledger.encoder().finish(), &self.config.settings) {
             self.unwritten_events += events;
         }
@@ -197,7 +206,7 @@ impl Capture {
     fn mark(&mut self, cause: &Cause) {
         let time = Interval { start: self.since_origin(cause.since), end: self.since_origin(cause.until) };
         // A slow span shows by itself, and there may be thousands.
-        if self.incidents.offer(cause, time, self.reading.wall_ns) || cause.kind != Kind::Slow {
+        if self.incidents.offer(cause, time, self.reading.wall_ns, self.store.bytes_ever) || cause.kind != Kind::Slow {
             let text = &cause.text[..cause.text.floor_char_boundary(1024)];
             self.ledger.encoder().push(cause.until, &Record::Incident { cause: text, since: cause.since });
         }
@@ -217,15 +226,22 @@ impl Capture {
     ) -> Option<Result<PathBuf, String>> {
         let now = self.since_origin(self.reading.ticks);
         let mut last = None;
-        while let Some(pending) = self.incidents.take_due(now, &is_urgent) {
+        while let Some(pending) =
+            self.incidents.take_due(now, self.store.bytes_ever, self.store.grant.ceiling, &is_urgent)
+        {
             last = Some(self.save(pending, traces));
         }
         last
     }
 
-    fn save(&mut self, Pending { name, text, time, .. }: Pending, traces: &mut TraceWriter) -> Result<PathBuf, String> {
+    fn save(
+        &mut self,
+        Pending { kind, name, text, time, .. }: Pending,
+        traces: &mut TraceWriter,
+    ) -> Result<PathBuf, String> {
         let capture = self.store.folder.clone().ok_or_else(|| std::io::Error::other("nothing could be recorded"));
-        match capture.and_then(|capture| Ok((capture, self.store.room_for_trace(Some(&name), &self.config.settings)?)))
+        match capture
+            .and_then(|capture| Ok((capture, self.store.room_for_trace(Some((&name, kind)), &self.config.settings)?)))
         {
             Ok((capture, room)) => {
                 let path = room.folder.shown.join(TRACE_FILE);
@@ -261,6 +277,7 @@ impl Capture {
     pub(super) fn end(mut self, at: Reading, streams: &mut Streams, traces: &mut TraceWriter) {
         self.begin_round(at, None);
         streams.settle_closes(&mut self, true);
+        self.store.check_for_deletion();
         if self.store.failure.is_some() {
             self.append();
             self.begin_segment(streams);
@@ -277,6 +294,7 @@ impl Capture {
             lost_events: self.ledger.lost_events,
             unwritten_events: self.unwritten_events,
             has_rolled: self.store.has_rolled,
+            unmatched: self.ledger.limits.unmatched(),
             folder: self.store.folder,
         });
     }

@@ -39,6 +39,21 @@ pub(super) fn unique_name(wall_ns: u64) -> String {
     format!("{}-{host}-{}-{}", time.to_string().replace(['-', ':'], ""), std::process::id(), random_part())
 }
 
+/// A folder that someone has renamed is theirs.
+pub(super) fn is_unique_name(name: &str) -> bool {
+    let is_all =
+        |text: &str, length, is_right: fn(&u8) -> bool| text.len() == length && text.as_bytes().iter().all(is_right);
+    let parts =
+        name.split_once('T').and_then(|(date, rest)| Some((date, rest.split_once("Z-")?.0, rest.rsplit_once('-')?)));
+    parts.is_some_and(|(date, time, (before, random))| {
+        let has_pid = before.rsplit_once('-').is_some_and(|(_, pid)| pid.parse::<u32>().is_ok());
+        is_all(date, 8, u8::is_ascii_digit)
+            && is_all(time, 6, u8::is_ascii_digit)
+            && has_pid
+            && is_all(random, 6, u8::is_ascii_hexdigit)
+    })
+}
+
 /// Keeps a claim alive.
 pub(super) type Lease = Arc<()>;
 

@@ -32,6 +32,9 @@ pub(crate) struct Cause {
 }
 
 pub(super) struct Pending {
+    pub(super) kind: Kind,
+    /// How much the capture had written by then.
+    bytes: u64,
     /// Of its folder.
     pub(super) name: String,
     pub(super) text: String,
@@ -49,7 +52,7 @@ pub(super) struct Incidents {
 
 impl Incidents {
     /// Returns whether the cause is now the one to be saved.
-    pub(super) fn offer(&mut self, cause: &Cause, time: Interval, wall_ns: u64) -> bool {
+    pub(super) fn offer(&mut self, cause: &Cause, time: Interval, wall_ns: u64, bytes: u64) -> bool {
         let pending = &mut self.kinds[cause.kind as usize].0;
         if pending.as_ref().is_some_and(|worst| worst.severity >= cause.severity) {
             return false;
@@ -59,17 +62,36 @@ impl Incidents {
             .as_ref()
             .map_or(time.end + if cause.kind == Kind::Hang { 0 } else { AFTERMATH_NS }, |earlier| earlier.due);
         let name = format!("{INCIDENT_PREFIX}{}", unique_name(wall_ns));
-        *pending = Some(Pending { name, text: cause.text.clone(), time, severity: cause.severity, due });
+        *pending = Some(Pending {
+            kind: cause.kind,
+            bytes,
+            name,
+            text: cause.text.clone(),
+            time,
+            severity: cause.severity,
+            due,
+        });
         true
     }
 
-    /// One whose turn has come. With `is_urgent`, a kind does not wait for its aftermath.
-    pub(super) fn take_due(&mut self, now: u64, is_urgent: impl Fn(Kind) -> bool) -> Option<Pending> {
-        let mut kinds = [Kind::Slow, Kind::Hang, Kind::Panic, Kind::Snapshot].into_iter().zip(&mut self.kinds);
-        kinds.find_map(|(kind, (pending, pace))| {
-            let is_due =
-                |pending: &mut Pending| (pending.due <= now || is_urgent(kind)) && pace.allows(now, INTERVAL_NS, BURST);
-            pending.take_if(is_due).inspect(|_| pace.spend(now, INTERVAL_NS))
+    /// One whose turn has come. With `is_urgent`, a kind does not wait for its aftermath, and neither does a cause that
+    /// will soon roll away: the capture has written `bytes` in all, and keeps the last `kept_bytes`.
+    pub(super) fn take_due(
+        &mut self,
+        now: u64,
+        bytes: u64,
+        kept_bytes: u64,
+        is_urgent: impl Fn(Kind) -> bool,
+    ) -> Option<Pending> {
+        self.kinds.iter_mut().find_map(|(pending, pace)| {
+            // Its turn came too late. A milder one can still be saved.
+            pending.take_if(|pending| bytes - pending.bytes > kept_bytes);
+            let is_ripe = |pending: &Pending| {
+                pending.due <= now || is_urgent(pending.kind) || bytes - pending.bytes > kept_bytes / 4
+            };
+            pending
+                .take_if(|pending| is_ripe(pending) && pace.allows(now, INTERVAL_NS, BURST))
+                .inspect(|_| pace.spend(now, INTERVAL_NS))
         })
     }
 

@@ -79,6 +79,7 @@ pub(crate) fn run(process: &'static Process, inbox: &Receiver<Command>) {
         }
         if began >= next_poll {
             next_poll = began + POLL_PERIOD;
+            drain.capture.iter_mut().for_each(|capture| capture.store.check_for_deletion());
             drain.watch.poll();
             drain.read_mail();
         }
@@ -125,6 +126,15 @@ impl Drain<'_> {
         }
     }
 
+    /// Also writes the inside of the steps that are open at `until`, slow or not.
+    fn round_keeping_steps(&mut self, until: Reading) {
+        self.round(until);
+        if let Some(capture) = &mut self.capture {
+            capture.ledger.keep_open_steps();
+            self.round(until);
+        }
+    }
+
     fn follow(&mut self, config: &Arc<Config>, at: Reading) {
         if config.version <= self.version {
             return;
@@ -139,7 +149,13 @@ impl Drain<'_> {
             self.end_capture(at);
         }
         match (&mut self.capture, self.process.recorder()) {
-            (Some(capture), _) => capture.follow(Arc::clone(config), at),
+            (Some(capture), _) => {
+                // For as long as the toggling goes on, it is all one capture.
+                if capture.paused_at.is_some() && settings.recording {
+                    self.captures.use_up(at.monotonic_ns, CAPTURE_INTERVAL_NS, CAPTURE_BURST);
+                }
+                capture.follow(Arc::clone(config), at, &mut self.streams);
+            }
             (None, Some(recorder)) if settings.recording => {
                 self.captures.spend(at.monotonic_ns, CAPTURE_INTERVAL_NS);
                 self.capture =
@@ -153,7 +169,7 @@ impl Drain<'_> {
     }
 
     fn raise(&mut self, kind: Kind, text: String, at: Reading) {
-        self.round(at);
+        self.round_keeping_steps(at);
         // Of several snapshots that wait for one turn, the last sees the most.
         let severity = if kind == Kind::Snapshot { at.monotonic_ns as f64 } else { 0.0 };
         let cause = Cause { kind, text, since: at.ticks, until: at.ticks, severity };
@@ -187,14 +203,19 @@ impl Drain<'_> {
         let left = capture.time_left().filter(|_| capture.paused_at.is_none()).unwrap_or(Duration::MAX);
         let is_current = capture.paused_at.is_none() && self.process.config().version == self.version;
         if is_current && (left.is_zero() || self.process.steps.limit_is_reached()) {
+            let goes_on = self.process.config().was_on_before_command;
             self.process.set("enable", "0", Source::Limit);
-            self.watch.limit_reached();
+            if goes_on {
+                self.process.change(|config, complaints| config.resume(complaints));
+            } else {
+                self.watch.limit_reached();
+            }
         }
         Some(left.min(capture.usage.next_in()))
     }
 
     fn exit(&mut self, at: Reading, done: Sender<()>) {
-        self.round(at);
+        self.round_keeping_steps(at);
         if self.capture.is_some() && self.process.steps.limit_is_reached() {
             self.watch.limit_reached();
         }

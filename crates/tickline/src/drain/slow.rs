@@ -45,6 +45,8 @@ pub(super) struct Limits {
     by_site: Vec<Rule>,
     by_step_name: HashMap<String, usize>,
     histories: Vec<History>,
+    /// By rule, whether any span has had its name.
+    has_matched: Vec<bool>,
 }
 
 impl Limits {
@@ -57,6 +59,13 @@ impl Limits {
     #[inline(always)]
     pub(super) fn any(&self) -> bool {
         self.rules.any()
+    }
+
+    /// The names in the rules that no span has had, which may be mistyped.
+    pub(super) fn unmatched(&self) -> Vec<String> {
+        let is_unmatched =
+            |name: &&String| self.rules.find(name).and_then(|index| self.has_matched.get(index)) != Some(&true);
+        self.rules.named.iter().map(|(name, _)| name).filter(is_unmatched).cloned().collect()
     }
 
     pub(super) fn ticks(&self, time: Duration) -> u64 {
@@ -105,8 +114,11 @@ impl Limits {
     fn look_up(&mut self, number: u32, fields: &[u8]) -> Rule {
         let Some(site) = Site::numbered(number) else { return Rule::Never };
         let name = site.split_name(fields).0;
-        let rule = match (self.rules.limit(name), self.by_step_name.get(name)) {
-            (Some(limit), _) => Rule::Fixed(limit),
+        let rule = match (self.rules.find(name), self.by_step_name.get(name)) {
+            (Some(index), _) => {
+                *entry(&mut self.has_matched, index) = true;
+                Rule::Fixed(self.rules.named[index].1)
+            }
             _ if !self.rules.auto || site.kind != SiteKind::Step => Rule::Never,
             (_, Some(&index)) => Rule::Auto(index),
             _ if self.histories.len() >= MAX_NAMES => Rule::Never,

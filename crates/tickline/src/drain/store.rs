@@ -14,6 +14,7 @@ use tickline_format::{Header, segment_name, segment_start};
 
 use super::budget::{Grant, Wish};
 use super::home::{HomeKeeper, Lease, unique_name};
+use super::incidents::Kind;
 use super::trace::{Room, export_command};
 use crate::control::Folder;
 use crate::settings::Settings;
@@ -37,6 +38,7 @@ pub(super) struct Store {
     /// The index and the size of each segment on disk, oldest first.
     segments: VecDeque<(u64, u64)>,
     pub(super) bytes: u64,
+    pub(super) bytes_ever: u64,
     next_index: u64,
     /// The part of the current segment that only repeats earlier ones.
     restated_bytes: u64,
@@ -62,6 +64,7 @@ impl Store {
             file: None,
             segments: VecDeque::new(),
             bytes: 0,
+            bytes_ever: 0,
             next_index: 0,
             restated_bytes: 0,
             lease: Lease::default(),
@@ -129,6 +132,13 @@ impl Store {
         Ok(())
     }
 
+    /// Writes to a deleted file succeed, so this has to be asked.
+    pub(super) fn check_for_deletion(&mut self) {
+        if self.file.as_ref().is_some_and(|file| file.metadata().is_ok_and(|file| file.nlink() == 0)) {
+            self.fail(&io::Error::other("the recording was deleted"));
+        }
+    }
+
     pub(super) fn mark_restated(&mut self) {
         self.restated_bytes = self.current_bytes();
     }
@@ -144,17 +154,16 @@ impl Store {
     }
 
     fn try_append(&mut self, bytes: &[u8], settings: &Settings) -> io::Result<()> {
-        if self.reviewed.elapsed() >= self.review_period {
-            self.review(settings)?;
-            if self.file.as_ref().is_some_and(|file| file.metadata().is_ok_and(|file| file.nlink() == 0)) {
-                return Err(io::Error::other("the recording was deleted"));
-            }
-        }
         self.make_room(bytes.len() as u64, 1, settings)?;
         if let (Some(file), Some((_, size))) = (&mut self.file, self.segments.back_mut()) {
             *size += bytes.len() as u64;
             self.bytes += bytes.len() as u64;
+            self.bytes_ever += bytes.len() as u64;
             file.write_all(bytes)?;
+        }
+        if self.reviewed.elapsed() >= self.review_period {
+            // The bytes are written, whatever comes of this.
+            let _ = self.review(settings);
         }
         Ok(())
     }
@@ -210,12 +219,13 @@ impl Store {
         (self.file, self.failure) = (None, Some((Instant::now(), cause)));
     }
 
-    /// Claims room for a trace, in the folder `name`. With no name it is this capture's own, which ends its recording.
-    pub(super) fn room_for_trace(&mut self, name: Option<&str>, settings: &Settings) -> io::Result<Room> {
+    /// Claims room for the trace of an incident with this name, or else of this capture, which ends its recording.
+    pub(super) fn room_for_trace(&mut self, incident: Option<(&str, Kind)>, settings: &Settings) -> io::Result<Room> {
         let (mut home, lease) = (self.home.borrow_mut(), Lease::default());
         let home = home.get(&settings.dir)?;
-        let (wish, taken) = match name {
-            Some(_) => (Wish::Incident, 0),
+        let name = incident.map(|(name, _)| name);
+        let (wish, taken) = match incident {
+            Some((_, kind)) => (Wish::Incident { is_slow: kind == Kind::Slow }, 0),
             None => (Wish::Trace { recording_bytes: self.bytes, has_rolled: self.has_rolled }, self.bytes),
         };
         let bytes = home.claim(name.unwrap_or(&self.name), wish, &lease, settings)?.bytes.saturating_sub(taken);

@@ -29,6 +29,8 @@ pub(super) struct Ended {
     pub(super) lost_events: u64,
     pub(super) unwritten_events: u64,
     pub(super) has_rolled: bool,
+    /// Names with a limit that no span had.
+    pub(super) unmatched: Vec<String>,
 }
 
 pub(super) struct Incident {
@@ -93,6 +95,9 @@ impl Ended {
         }
         if self.has_rolled {
             line.push_str("; lost the oldest events to the disk budget (TICKLINE_MAX_DISK)");
+        }
+        if !self.unmatched.is_empty() {
+            let _ = write!(line, "; TICKLINE_SLOW names {}, which no recorded span had", self.unmatched.join(", "));
         }
         os::log(line);
     }

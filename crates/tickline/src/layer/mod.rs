@@ -5,13 +5,16 @@ mod sites;
 
 use std::any::TypeId;
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arc_swap::ArcSwapOption;
 use tickline_format::SiteKind;
+use tracing::dispatcher::{self, Dispatch, WeakDispatch};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
-use tracing::subscriber::Interest;
+use tracing::subscriber::{Interest, NoSubscriber};
 use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::Layer as _;
 use tracing_subscriber::filter::Filtered;
@@ -30,6 +33,9 @@ static LAYERS: AtomicU64 = AtomicU64::new(0);
 static SETTINGS_TICKS: AtomicU64 = AtomicU64::new(0);
 /// Spans that are not being recorded, as far as they fit. The drain ignores the others too, but at a cost.
 static SKIPPED: [AtomicU64; 1 << 9] = [const { AtomicU64::new(0) }; 1 << 9];
+
+/// Those that a layer is part of.
+static SUBSCRIBERS: ArcSwapOption<Vec<WeakDispatch>> = ArcSwapOption::const_empty();
 
 /// A layer that records the spans and events of `tracing`, without changing what other layers see.
 ///
@@ -53,9 +59,17 @@ pub(crate) fn settings_change_at(ticks: u64) {
 }
 
 /// `tracing` remembers which call sites nobody wants, and must ask again.
+///
+/// While there is one subscriber, it asks that of the calling thread. If this thread had none, every call site would be
+/// switched off for the other layers too.
 pub(crate) fn settings_changed() {
-    if LAYERS.load(Relaxed) > 0 {
-        tracing::callsite::rebuild_interest_cache();
+    if LAYERS.load(Relaxed) == 0 {
+        return;
+    }
+    let known = SUBSCRIBERS.load().iter().flat_map(|all| all.iter()).find_map(WeakDispatch::upgrade);
+    let subscriber = known.unwrap_or_else(|| dispatcher::get_default(Dispatch::clone));
+    if !subscriber.is::<NoSubscriber>() {
+        dispatcher::with_default(&subscriber, tracing::callsite::rebuild_interest_cache);
     }
 }
 
@@ -77,6 +91,13 @@ impl<S> Layer<S> {
 /// The filter decides what is made. For what happens to a span afterwards it would look the span up each time, which
 /// costs more than recording does, so those calls go straight to the recorder.
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer<S> {
+    fn on_register_dispatch(&self, subscriber: &Dispatch) {
+        SUBSCRIBERS.rcu(|all| {
+            let alive = all.iter().flat_map(|all| all.iter()).filter(|earlier| earlier.upgrade().is_some());
+            Some(Arc::new(alive.cloned().chain([subscriber.downgrade()]).collect()))
+        });
+    }
+
     fn on_layer(&mut self, subscriber: &mut S) {
         self.filtered.on_layer(subscriber);
     }

@@ -14,7 +14,7 @@ pub(super) struct Gate {
 /// What makes a span slow.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct SlowRules {
-    pub(super) named: Vec<(String, Duration)>,
+    pub(crate) named: Vec<(String, Duration)>,
     /// Steps with no rule of their own get a limit from how long they usually take.
     pub(crate) auto: bool,
 }
@@ -25,8 +25,9 @@ impl SlowRules {
         self.auto || !self.named.is_empty()
     }
 
-    pub(crate) fn limit(&self, name: &str) -> Option<Duration> {
-        self.named.iter().rev().find(|(written, _)| is_same_name(written, name)).map(|&(_, limit)| limit)
+    /// The index in `named` of the rule for a name.
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.named.iter().rposition(|(written, _)| is_same_name(written, name))
     }
 }
 

@@ -78,6 +78,8 @@ pub(crate) struct Config {
     pub(crate) version: u64,
     /// Rises with each start, from which the limits count anew.
     pub(crate) starts: u64,
+    /// `tickline start` found it recording, so it goes on as it did once the command's limit is reached.
+    pub(crate) was_on_before_command: bool,
     pub(crate) run: String,
     pub(crate) path: Option<PathBuf>,
     /// What the file held, or why it could not be read, when it was last looked at.
@@ -109,6 +111,7 @@ impl Config {
             settings: Settings::default(),
             version: 0,
             starts: 0,
+            was_on_before_command: false,
             run: variables.get(RUN_VARIABLE).cloned().unwrap_or_default(),
             path: None,
             file_seen: file::Contents::Missing,
@@ -150,15 +153,28 @@ impl Config {
     /// For `tickline start`. Changes nothing if a value makes no sense.
     pub(crate) fn start(&mut self, assignments: &[(String, String)]) -> Result<(), String> {
         let (mut started, mut complaints) = (self.clone(), Vec::new());
+        let has_limit = assignments.iter().any(|(key, _)| ["timelimit", "profiler_step_num"].contains(&key.as_str()));
+        let is_commanded = self.assignments.iter().any(|earlier| earlier.source == Source::Command);
+        started.was_on_before_command =
+            has_limit && self.settings.recording && (self.was_on_before_command || !is_commanded);
         started.assignments.retain(|earlier| earlier.source != Source::Command);
         for (key, text) in assignments.iter().map(|(key, text)| (key.as_str(), text.as_str())).chain([("enable", "1")])
         {
             started.set(key, text, Source::Command, &mut complaints);
         }
         started.starts += 1;
-        complaints.pop().map_or(Ok(()), Err)?;
+        complaints.pop().map_or(Ok(()), |complaint| Err(complaint.replacen(": ignoring", " cannot be", 1)))?;
         *self = started;
         Ok(())
+    }
+
+    /// Lifts a limit that has just been reached.
+    pub(crate) fn resume(&mut self, complaints: &mut Vec<String>) {
+        self.assignments.retain(|assignment| assignment.source != Source::Limit);
+        self.settle();
+        if !self.settings.recording {
+            self.set("enable", "1", Source::Api, complaints);
+        }
     }
 
     /// Each setting that has a value, with where the latest came from.
@@ -169,7 +185,7 @@ impl Config {
             let source = assigned.last().map(|latest| latest.source);
             let value = match setting.key {
                 "prof_dir" => self.settings.dir.to_string_lossy().into_owned(),
-                "enable" => if self.settings.recording { "on" } else { "off" }.to_owned(),
+                "enable" => if self.settings.recording { "on" } else { "standby" }.to_owned(),
                 _ if source.is_none() => setting.default?.to_owned(),
                 // The variables of a family add up.
                 _ => assigned
@@ -229,6 +245,9 @@ impl Config {
                 Ok(on) => self.assign(setting, &format!("{member}={on}"), Source::Environment, name, complaints),
                 Err(accepted) => complaints.push(format!("{name}: ignoring {text:?}; expected {accepted}")),
             },
+            None if name == "TICKLINE_DEVICE_USAGE_HZ" => {
+                complaints.push(format!("ignoring {name}, which Tickline cannot honour"))
+            }
             None if name.starts_with("TICKLINE_") && name != RUN_VARIABLE => {
                 let nearest = nearest(name, SETTINGS.iter().map(|setting| setting.variable));
                 complaints.push(format!("ignoring the unknown variable {name}; the nearest is {nearest}"));
@@ -257,6 +276,7 @@ impl Config {
                 earlier.source == Source::Command || (earlier.source, earlier.setting.key) == (Source::Api, "enable")
             };
             self.assignments.retain(|earlier| !is_spent(earlier));
+            self.was_on_before_command = false;
         }
         self.assignments.push(Assignment { setting, text: text.to_owned(), source });
     }

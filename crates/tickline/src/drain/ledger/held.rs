@@ -156,7 +156,7 @@ impl Ledger {
             _ => false,
         };
         let step = match is_detail {
-            true => thread.context.step.filter(|_| thread.is_in_undecided_step),
+            true => thread.context.step.filter(|_| thread.is_in_undecided_step()),
             false => subject.and_then(|id| self.held.spans.get(&id)).map(|span| span.step),
         };
         match step {
@@ -223,6 +223,12 @@ impl Ledger {
         true
     }
 
+    /// For a panic, a snapshot or an exit: the step that it happened in is the one to see.
+    pub(in crate::drain) fn keep_open_steps(&mut self) {
+        let steps: Vec<_> = self.held.steps.keys().copied().collect();
+        steps.into_iter().for_each(|step| _ = self.held.keep(step));
+    }
+
     pub(in crate::drain) fn next_replay(&mut self) -> Option<Replay> {
         let (step, held) = self.held.due.pop_front()?;
         self.release(&held);
@@ -235,7 +241,8 @@ impl Ledger {
         let ([_, position, task], rest) = take_words(entries)?;
         let (entry, rest) = Entry::parse(rest)?;
         replay.at -= rest.len();
-        let then = Context { task: self.tasks.get(&task).map(|task| task.number), step: Some(replay.step) };
+        let then =
+            Context { task: self.tasks.get(&task).map(|task| task.number), step: Some(replay.step), is_kept: true };
         let now = Context { task: self.tasks.get(&thread.task_id).map(|task| task.number), ..thread.context };
         thread.is_context_written &= thread.context == then;
         thread.context = then;

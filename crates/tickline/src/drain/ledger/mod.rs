@@ -115,7 +115,7 @@ impl Ledger {
     /// Whether a span with nothing inside may skip the open ones, as it may unless slow spans are looked for.
     #[inline(always)]
     pub(super) fn takes_leaves(&self, thread: &Thread) -> bool {
-        !self.limits.any() && !thread.is_in_undecided_step
+        !self.limits.any() && !thread.is_in_undecided_step()
     }
 
     #[inline(always)]
@@ -144,7 +144,7 @@ impl Ledger {
     /// Takes the entry at `position` of its ring. Returns `false` if held entries must be replayed before it.
     #[inline(always)]
     pub(super) fn take(&mut self, thread: &mut Thread, entry: Entry<'_>, position: u64) -> bool {
-        if thread.is_in_undecided_step || self.held.is_active() {
+        if thread.is_in_undecided_step() || self.held.is_active() {
             return self.take_or_hold(thread, entry, position);
         }
         self.write(thread, entry, position);
@@ -348,6 +348,18 @@ impl Ledger {
 
     fn close_task(&mut self, id: u64) {
         self.remove_task(id, None).inspect(|&task| self.out.encoder.push_untimed(&Record::Close(task)));
+    }
+
+    /// While recording is off the layer is silent, so the spans of `tracing` that are open now would never be closed.
+    pub(super) fn tracing_spans(&self) -> Vec<u64> {
+        let mut spans: Vec<_> = self.tasks.values().filter(|task| task.origin == Origin::Tracing).collect();
+        spans.sort_unstable_by_key(|task| std::cmp::Reverse(task.started));
+        spans.iter().map(|task| task.span.id).collect()
+    }
+
+    pub(super) fn give_up_on(&mut self, id: u64, ticks: u64) {
+        self.remove_task(id, None)
+            .inspect(|&task| self.out.encoder.push(ticks, &Record::Finish { task, busy: 0, cancelled: true }));
     }
 
     /// Takes the closes that an earlier round read or, with `all`, every one. Returns `false` if the chunk filled up first.

@@ -24,7 +24,7 @@ impl Ledger {
         }
         for &Task { number, ref span, origin, started, .. } in tasks {
             if origin == Origin::Tracing {
-                out.context(Context { task: None, step: span.step });
+                out.context(Context { step: span.step, ..Context::default() });
                 out.create(started.unwrap_or(span.ticks), number, span);
             } else {
                 begin_again(out, span);
@@ -48,6 +48,6 @@ impl Ledger {
 }
 
 fn begin_again(out: &mut Output, span: &Open) {
-    out.context(Context { task: None, step: span.step });
+    out.context(Context { step: span.step, ..Context::default() });
     out.begin(span.ticks, span.site, &span.fields);
 }

@@ -18,8 +18,6 @@ pub(in crate::drain) struct Thread {
     pub(super) is_context_written: bool,
     /// The id of the task that `context` names.
     pub(super) task_id: u64,
-    /// Sampling has left its step out, and whether that stands is not decided.
-    pub(super) is_in_undecided_step: bool,
     pub(super) stack: Vec<Open>,
     /// No span on the stack has a higher id.
     pub(super) highest_id: u64,
@@ -43,9 +41,9 @@ impl Thread {
             (kind::THREAD, _) => (self.tid, self.name) = (entry.small(), String::from_utf8_lossy(entry.payload).into()),
             (kind::CONTEXT, Some(([task, number], _))) => {
                 let site = entry.small() & !UNDECIDED_STEP;
-                self.context = Context { task: None, step: (site != 0).then_some(StepRef { site, number }) };
+                let is_kept = entry.small() & UNDECIDED_STEP != 0;
+                self.context = Context { task: None, step: (site != 0).then_some(StepRef { site, number }), is_kept };
                 (self.task_id, self.is_context_written) = (task, false);
-                self.is_in_undecided_step = entry.small() & UNDECIDED_STEP != 0;
             }
             _ => {}
         }
@@ -59,6 +57,12 @@ impl Thread {
     #[inline(always)]
     pub(in crate::drain) fn has_closes_pending(&self) -> bool {
         !self.closed.is_empty()
+    }
+
+    /// Sampling has left its step out, so what it begins is written only if that step is kept.
+    #[inline(always)]
+    pub(super) fn is_in_undecided_step(&self) -> bool {
+        self.context.is_kept
     }
 
     /// Whether something of it may still be written, although its ring is read to the end.
