@@ -17,6 +17,7 @@ enum Beside {
     Floor,
     EmptyLoop,
     Other(&'static str),
+    SystemCall,
     /// The figure stands alone, in this unit.
     Unit(&'static str),
     Nothing,
@@ -26,7 +27,7 @@ struct Row {
     case: &'static str,
     title: &'static str,
     beside: Beside,
-    /// A ratio, nanoseconds beside the empty loop, or in the unit.
+    /// A ratio, nanoseconds beside the empty loop or a system call, or in the unit.
     target: Option<f64>,
     settings: &'static [(&'static str, &'static str)],
     peers: &'static [&'static str],
@@ -63,12 +64,10 @@ const ROWS: &[Row] = &[
     row("members_plain", "Naming a step's 64 members", Some(10.0)),
     row("members_64", "The same, each with its phase", Some(10.0)),
     row("members_256", "Naming 256 members", None),
-    Row {
-        beside: Beside::Unit("ns"),
-        ..row("metered_step", "Step with both its readings of CPU time, switches and faults", Some(1000.0))
-    },
+    Row { beside: Beside::SystemCall, ..row("metered_step", "Metered step, right after the last", Some(1000.0)) },
+    Row { beside: Beside::SystemCall, ..row("metered_apart", "Metered step, after a pause", Some(1000.0)) },
     Row { beside: Beside::Unit("% more CPU"), ..row("short_steps", "Metering very short steps", Some(0.5)) },
-    row("step", "Step, back to back", None),
+    row("step", "Empty steps, back to back", None),
     Row {
         settings: &[("TICKLINE_EVERY_STEPS", "16"), ("TICKLINE_SLOW", "auto")],
         ..row("undecided", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None)
@@ -172,6 +171,7 @@ fn print_row(row: &Row, who: &str, measured: &Measured, target: Option<f64>) {
         Beside::Floor => beside("floor"),
         Beside::Other(name) => beside(name),
         Beside::EmptyLoop => (format!("{ns:+.2} ns"), ns),
+        Beside::SystemCall => (format!("{ns:.0} ns ({ratio:.1} × an empty system call)"), ns),
         Beside::Unit(unit) => (format!("{ns:.3} {unit}"), ns),
         Beside::Nothing => (measured.note.clone(), 0.0),
     };

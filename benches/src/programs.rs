@@ -49,8 +49,9 @@ fn recorded(folder: &Path) -> u64 {
             self.0 += u64::from(!slice.is_derived());
         }
 
-        fn sample(&mut self, _: &Sample<'_>) {
-            self.0 += 1;
+        fn sample(&mut self, sample: &Sample<'_>) {
+            // The drain adds these by itself.
+            self.0 += u64::from(!["run-queue", "cgroup"].iter().any(|own| sample.name.starts_with(own)));
         }
 
         fn chunk(&mut self, _: &Chunk<'_>) {

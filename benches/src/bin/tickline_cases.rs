@@ -123,7 +123,8 @@ fn main() {
             let step = |number: u64| (step!("decode", 2 * number + 1), (0..100).for_each(bare)).1;
             beside_floor(COUNT / 200, step).per_span(101)
         }
-        "metered_step" => metered_step(),
+        "metered_step" => metered_step(Duration::ZERO),
+"metered_apart" => metered_step(Duration::from_micros(500)),
         "short_steps" => short_steps(),
         "latency" => latency(),
         "standby" => standby(),
@@ -272,26 +273,33 @@ fn spin(time: Duration) {
     while start.elapsed() < time {}
 }
 
-/// Steps far enough apart that each takes both its readings.
-fn metered_step() -> Measured {
+/// What a step of half a millisecond costs beyond its work, with `pause` between two of them.
+fn metered_step(pause: Duration) -> Measured {
     let once = |number| {
-        spin(Duration::from_micros(500));
+        spin(pause);
         let start = Instant::now();
-        drop(step!("decode", number));
-        start.elapsed().as_nanos() as f64
+        let step = step!("decode", number);
+        let working = Instant::now();
+        spin(Duration::from_micros(500));
+        let work = working.elapsed();
+        drop(step);
+        (start.elapsed() - work).as_nanos() as f64
     };
-    Measured { ns: median((0..2001).map(once).collect()), emitted: 2001, ..Measured::default() }
+    // SAFETY: the call has no arguments and cannot fail.
+    let reference_ns = pass(100_000, |_| _ = unsafe { libc::syscall(libc::SYS_getppid) });
+    let ns = median((0..2001).map(once).collect());
+    Measured { ns, reference_ns, ratio: ns / reference_ns, emitted: 2001, ..Measured::default() }
 }
 
-/// Steps of some microseconds beside spans of the same work, once the first burst of readings is used up. The difference is what
+/// Steps of some 30 µs beside spans of the same work, once the first burst of readings is used up. The difference is what
 /// metering costs, in percent.
 fn short_steps() -> Measured {
-    let work = || _ = (0..5000).fold(1_u64, |state, _| black_box(state.wrapping_mul(3) ^ state >> 7));
+    let work = || _ = (0..20_000).fold(1_u64, |state, _| black_box(state.wrapping_mul(3) ^ state >> 7));
     let (spans, steps) = (|number: u64| (span!("work", number), work()).1, |number| (step!("work", number), work()).1);
-    pass(50_000, steps);
+    pass(10_000, steps);
     // The readings that the pass of spans saves up are spent by an untimed pass.
     let measured = compare(3 * 500, || pass(500, spans), || (pass(500, steps), pass(500, steps)).1);
-    Measured { ns: 100.0 * (measured.ratio - 1.0), emitted: measured.emitted + 50_000, ..measured }
+    Measured { ns: 100.0 * (measured.ratio - 1.0), emitted: measured.emitted + 10_000, ..measured }
 }
 
 /// The longest of 100 waits for a lone span to be in the file, in milliseconds.

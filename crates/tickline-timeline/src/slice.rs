@@ -127,19 +127,23 @@ impl<'a> Slice<'a> {
     }
 
     /// The last value of each key.
+    #[inline(always)]
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let mut rest = self.site.keyed(self.fields);
         // Only the site's own keys can come again: later ones replace each other as they are recorded.
         let mut replaceable = if self.is_amended { self.site.keys.len() } else { 0 };
-        std::iter::from_fn(move || {
-            loop {
-                let (key, value) = rest.next()?;
-                let is_replaced = replaceable > 0 && rest.clone().any(|(later, _)| later == key);
-                replaceable = replaceable.saturating_sub(1);
-                if !is_replaced && !matches!(value, Value::Absent) {
-                    return Some((key, value));
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                loop {
+                    let (key, value) = rest.next()?;
+                    let is_replaced = replaceable > 0 && rest.clone().any(|(later, _)| later == key);
+                    replaceable = replaceable.saturating_sub(1);
+                    if !is_replaced && !matches!(value, Value::Absent) {
+                        return Some((key, value));
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 }

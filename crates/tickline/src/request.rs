@@ -13,7 +13,8 @@ use crate::local::{Stake, local};
 use crate::site::is_recording;
 use crate::{COMPILED_IN, clock};
 
-const MAX_ID_BYTES: usize = 71;
+/// It holds a UUID with a prefix and a suffix, and makes a request 64 bytes to copy.
+const MAX_ID_BYTES: usize = 55;
 const MAX_STATE_BYTES: usize = 256;
 
 /// Records carry a request's key, and its id only once in a while. This remembers for which keys that was done.
@@ -53,7 +54,7 @@ pub struct Request {
 
 impl Request {
     /// A text id means the same request in every process, an integer only in this one. An id that arrives again after its
-    /// end is a new request. Ids of any length stay apart, but only their first 71 bytes are shown.
+    /// end is a new request. Ids of any length stay apart, but only their first 55 bytes are shown.
     #[inline]
     pub fn new(id: impl RequestId) -> Self {
         id.into_request()

@@ -120,7 +120,7 @@ impl Drop for DetachedSpan {
     }
 }
 
-#[inline(never)]
+#[inline]
 pub(crate) fn finish_task(id: u64, ticks: u64, busy: u64, cancelled: bool) {
     local().words(Stake::Closing, kind::FINISH, cancelled.into(), ticks, [id, busy]);
 }

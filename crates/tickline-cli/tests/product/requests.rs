@@ -111,7 +111,7 @@ fn a_capture_may_start_and_end_in_the_middle_of_requests() {
     assert_eq!(trace.one("early").fields(), json!({"output_tokens": 1, "ending": "finished", "partly_seen": true}));
     assert_eq!(trace.one("queued").args["requests"], json!(["early"]));
     assert!(trace.one("open").is_unfinished());
-    assert_eq!(trace.all(&format!("{}…", &long[..68])).len(), 3);
+    assert_eq!(trace.all(&format!("{}…", &long[..52])).len(), 3);
     let last = trace.path.with_file_name("");
     let serving = &report(program.home.path(), &[last.to_str().unwrap()])["serving"];
     assert_eq!([&serving["completed"], &serving["partly_seen"]], [3, 2]);

@@ -21,35 +21,50 @@ pub(super) fn write(out: &mut Vec<u8>, slice: &Slice<'_>) {
     }
 }
 
-/// Tickline's own args, then the fields. A field whose key is taken gets a `_` after it.
+/// Tickline's own args, then the fields. A field with a key of Tickline's gets a `_` after it.
 fn write_all(out: &mut Vec<u8>, slice: &Slice<'_>) {
-    let micros = |ns: u64| Value::F64(ns as f64 / 1000.0);
-    let own = [
-        (slice.outcome == Outcome::Unfinished).then_some(("unfinished", Value::Bool(true))),
-        (slice.outcome == Outcome::Cancelled).then_some(("cancelled", Value::Bool(true))),
-        slice.is_slow.then_some(("slow", Value::Bool(true))),
-        slice.is_kept.then_some(("kept", Value::Bool(true))),
-        slice.busy_ns.map(|ns| ("busy_us", micros(ns))),
-        slice.is_clipped.then(|| ("unclipped_us", micros(slice.time.duration()))),
-        slice.step.filter(|_| slice.is_away_from_step).map(|step| ("in_step", Value::Unsigned(step.number))),
+    let flags = [
+        ("unfinished", slice.outcome == Outcome::Unfinished),
+        ("cancelled", slice.outcome == Outcome::Cancelled),
+        ("slow", slice.is_slow),
+        ("kept", slice.is_kept),
     ];
-    own.iter().flatten().for_each(|&(name, value)| pair(out, name, value));
-    for (name, figure) in slice.usage.into_iter().flat_map(|usage| Usage::NAMES.into_iter().zip(usage.0)) {
-        // The readings lie just outside the step.
-        let value = |figure: u64| {
-            if name == "cpu_us" { micros(figure.min(slice.time.duration())) } else { Value::Unsigned(figure) }
-        };
-        pair(out, name, figure.map_or(Value::Text("unavailable"), value));
-    }
-    for (name, value) in slice.fields() {
-        let is_taken = (slice.usage.is_some() && Usage::NAMES.contains(&name))
-            || own.iter().flatten().any(|&(taken, _)| taken == name)
-            || (name == "requests" && !slice.members.is_empty());
-        if is_taken || matches!(name, "ph" | "location" | "") {
-            pair(out, &format!("{name}_"), value);
-        } else {
-            pair(out, name, value);
+    for (name, is_set) in flags {
+        if is_set {
+            own_key(out, name).extend_from_slice(b"true");
         }
+    }
+    let (clipped, step) =
+        (slice.is_clipped.then(|| slice.time.duration()), slice.step.filter(|_| slice.is_away_from_step));
+    slice.busy_ns.inspect(|&ns| text::micros(own_key(out, "busy_us"), ns));
+    clipped.inspect(|&ns| text::micros(own_key(out, "unclipped_us"), ns));
+    step.inspect(|step| text::value(own_key(out, "in_step"), Value::Unsigned(step.number)));
+    for (name, figure) in slice.usage.into_iter().flat_map(|usage| Usage::NAMES.into_iter().zip(usage.0)) {
+        match figure {
+            // The readings lie just outside the step.
+            Some(ns) if name == "cpu_us" => text::micros(own_key(out, name), ns.min(slice.time.duration())),
+            _ => text::value(own_key(out, name), figure.map_or(Value::Text("unavailable"), Value::Unsigned)),
+        }
+    }
+
+    let is_taken = |name: &str| match name {
+        "ph" | "location" | "" => true,
+        "unfinished" | "cancelled" | "slow" | "kept" => flags.contains(&(name, true)),
+        "busy_us" => slice.busy_ns.is_some(),
+        "unclipped_us" => clipped.is_some(),
+        "in_step" => step.is_some(),
+        "requests" => !slice.members.is_empty(),
+        _ => slice.usage.is_some() && Usage::NAMES.contains(&name),
+    };
+    for (name, value) in slice.fields() {
+        separate(out);
+        if is_taken(name) {
+            text::string(out, &format!("{name}_"))
+        } else {
+            text::string(out, name)
+        }
+        out.push(b':');
+        text::value(out, value);
     }
     if !slice.members.is_empty() {
         batch(out, slice);
@@ -70,10 +85,12 @@ fn batch(out: &mut Vec<u8>, slice: &Slice<'_>) {
     for (name, value) in
         [("batch_size", Some(size)), ("batch_type", kind.map(Value::Text)), ("scheduled_tokens", tokens)]
     {
-        value.filter(|_| slice.fields().all(|(key, _)| key != name)).inspect(|&value| pair(out, name, value));
+        value
+            .filter(|_| slice.fields().all(|(key, _)| key != name))
+            .inspect(|&value| text::value(own_key(out, name), value));
     }
 
-    key(out, "requests");
+    own_key(out, "requests");
     let start = out.len();
     for member in slice.members() {
         out.push(if out.len() == start { b'[' } else { b',' });
@@ -86,16 +103,19 @@ fn batch(out: &mut Vec<u8>, slice: &Slice<'_>) {
     out.extend_from_slice(if out.len() == start { b"[]" } else { b"]" });
 }
 
-fn key(out: &mut Vec<u8>, name: &str) {
+#[inline(always)]
+fn separate(out: &mut Vec<u8>) {
     if out.last() != Some(&b'{') {
         out.push(b',');
     }
-    text::string(out, name);
-    out.push(b':');
 }
 
-#[inline]
-fn pair(out: &mut Vec<u8>, name: &str, value: Value<'_>) {
-    key(out, name);
-    text::value(out, value);
+/// For a key that needs no escaping.
+#[inline(always)]
+fn own_key<'a>(out: &'a mut Vec<u8>, name: &str) -> &'a mut Vec<u8> {
+    separate(out);
+    out.push(b'"');
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b"\":");
+    out
 }

@@ -14,7 +14,7 @@ use super::text::{self, ReservedNames};
 use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
 
 /// Small enough to stay in the cache between being filled and being copied to the kernel.
-const BUFFER_BYTES: usize = 128 * 1024;
+const BUFFER_BYTES: usize = 256 * 1024;
 
 /// Only so many counters of a process are drawn on to its end.
 const MAX_CONTINUED_COUNTERS: usize = 4096;

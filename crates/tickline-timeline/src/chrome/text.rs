@@ -71,6 +71,7 @@ pub(super) fn place(out: &mut Vec<u8>, pid: u32, tid: u32, at: u64) {
 }
 
 /// Numbers that JSON or a double cannot hold become strings.
+#[inline]
 pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {
         Value::Unsigned(number @ ..=MAX_EXACT) => integer(out, number),

@@ -105,7 +105,9 @@ impl State {
         }
         let around = self.surroundings::<S>()?;
         let span = self.add(site, fields, at, around);
-        self.open[span].is_amended |= kind == SiteKind::Step;
+        // A step's own keys may be among the program's too.
+        self.open[span].is_amended |= kind == SiteKind::Step
+            && self.canvas.site(site)?.keys.iter().skip(2).any(|key| key == "step" || key == "sampled");
         // The inside of a slow step is written late, when its thread may have begun something else.
         let parents = around.parents.map(|parent| parent.filter(|parent| self.open[parent.index].start <= at));
         self.enter_parents(span, parents, at);

@@ -85,6 +85,15 @@ impl HomeKeeper {
         Ok(self.home.insert(home))
     }
 
+    /// One system call, which spares nearly every look into the mailbox. File times are coarse, so a recent one says nothing.
+    pub(super) fn is_mailbox_quiet(&self, dir: &Path) -> bool {
+        let changed =
+            self.home.as_ref().filter(|_| self.dir == dir).and_then(|home| home.mailbox.handle.metadata().ok());
+        let age =
+            changed.filter(|mailbox| mailbox.nlink() > 0).and_then(|mailbox| mailbox.modified().ok()?.elapsed().ok());
+        age.is_some_and(|age| age > Duration::from_secs(2))
+    }
+
     pub(super) fn give_up(&mut self) -> Option<Home> {
         self.home.take()
     }

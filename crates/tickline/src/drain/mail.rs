@@ -10,11 +10,17 @@ pub(super) struct Mail {
     /// Each with its id. They are answered once the changes that they made have reached the capture.
     obeyed: Vec<(String, Answer)>,
     has_complained: bool,
+    polls: u64,
 }
 
 impl Drain<'_> {
     pub(super) fn read_mail(&mut self) {
         let config = std::sync::Arc::clone(&self.process.config());
+        self.mail.polls += 1;
+        // Now and then it looks anyway, since a file server's clock may be off.
+        if !self.mail.polls.is_multiple_of(6) && self.home.borrow().is_mailbox_quiet(&config.settings.dir) {
+            return;
+        }
         let asks: Vec<_> = match self.home.borrow_mut().get(&config.settings.dir) {
             Ok(home) => {
                 home.tidy();

@@ -35,7 +35,7 @@ use crate::process::Process;
 use crate::settings::{Config, Source};
 
 /// A record must reach the kernel within 50 ms. Waking up is most of what a quiet capture costs.
-const RECORDING_PERIOD: Duration = Duration::from_millis(40);
+const RECORDING_PERIOD: Duration = Duration::from_millis(44);
 /// How often the settings' file and the mailbox are looked at.
 const POLL_PERIOD: Duration = Duration::from_millis(250);
 

@@ -25,8 +25,8 @@ const SEGMENT_BYTES: u64 = 2 << 20;
 const MIN_ROOM_BYTES: u64 = 16 << 10;
 /// The least time between two looks at the directory that nothing forces, and between retries after a failure.
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
-/// A large directory is looked at less often, so that this takes about a 2,000th of a core.
-const REVIEW_THRIFT: u32 = 2000;
+/// A large directory is looked at less often, so that this takes a 500th of a core at most.
+const REVIEW_THRIFT: u32 = 500;
 
 pub(super) struct Store {
     home: Rc<RefCell<HomeKeeper>>,
@@ -178,13 +178,9 @@ impl Store {
         let (before, wish) = (cpu_ns(), Wish::Recording { bytes: self.bytes });
         self.grant = self.home.borrow_mut().get(&settings.dir)?.claim(&self.name, wish, &self.lease, settings)?;
         // Near its ceiling it may be holding what a newcomer is waiting for.
-        let thrift = if self.grant.is_short || self.grant.bytes > self.grant.ceiling / 2 {
-            REVIEW_THRIFT / 4
-        } else {
-            REVIEW_THRIFT
-        };
-        (self.reviewed, self.review_period) =
-            (Instant::now(), REVIEW_PERIOD.max(Duration::from_nanos(cpu_ns() - before) * thrift));
+        let is_pressed = self.grant.is_short || self.grant.bytes > self.grant.ceiling / 2;
+        let period = REVIEW_PERIOD.max(Duration::from_nanos(cpu_ns() - before) * REVIEW_THRIFT);
+        (self.reviewed, self.review_period) = (Instant::now(), if is_pressed { period } else { 8 * period });
         Ok(())
     }
 

@@ -77,7 +77,7 @@ pub(super) struct Waits {
 }
 
 impl Waits {
-    const PERIOD_NS: u64 = 200_000_000;
+    const PERIOD_NS: u64 = 250_000_000;
     const MAX_THREADS: usize = 16;
 
     pub(super) fn new() -> Self {

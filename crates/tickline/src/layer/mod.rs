@@ -184,6 +184,7 @@ impl Recorder {
         (skipped.load(Relaxed) != key).then_some(key)
     }
 
+    #[inline]
     fn create(&self, attributes: &Attributes<'_>, id: &Id) {
         if !is_recording() {
             return;
@@ -221,6 +222,7 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Recorder {
     }
 }
 
+#[inline]
 fn enter(key: u64) {
     let local = local();
     let is_heard = (local.attention.get() & CONTEXT_CHANGED == 0 || local.tell_context(Stake::Detail))
@@ -230,6 +232,7 @@ fn enter(key: u64) {
     }
 }
 
+#[inline]
 fn exit(key: u64) {
     // An exit whose enter was lost must not use up the room that is kept for closing records.
     let unheard = local().unheard_enters.get();
