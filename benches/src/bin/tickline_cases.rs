@@ -124,7 +124,7 @@ fn main() {
             beside_floor(COUNT / 200, step).per_span(101)
         }
         "metered_step" => metered_step(Duration::ZERO),
-"metered_apart" => metered_step(Duration::from_micros(500)),
+        "metered_apart" => metered_step(Duration::from_micros(500)),
         "short_steps" => short_steps(),
         "latency" => latency(),
         "standby" => standby(),
@@ -166,7 +166,10 @@ fn batch(size: u64) -> Vec<Request> {
 /// What naming them adds to a step.
 fn members(size: u64, name: impl Fn(&tickline::Step, &[Request]) + Copy) -> Measured {
     let requests = batch(size);
-    let added = || pass(2000, |number| name(&step!("decode", number), &requests)) - pass(2000, |number| drop(step!("decode", number)));
+    let added = || {
+        pass(2000, |number| name(&step!("decode", number), &requests))
+            - pass(2000, |number| drop(step!("decode", number)))
+    };
     compare(2 * 2000, || floor_pass(100_000), || (added(), tickline::flush()).0)
 }
 
@@ -273,33 +276,34 @@ fn spin(time: Duration) {
     while start.elapsed() < time {}
 }
 
-/// What a step of half a millisecond costs beyond its work, with `pause` between two of them.
+/// What a step costs beyond its work, in nanoseconds.
+fn step_overhead(number: u64, work: Duration) -> f64 {
+    let start = Instant::now();
+    let step = step!("decode", number);
+    let working = Instant::now();
+    spin(work);
+    let worked = working.elapsed();
+    drop(step);
+    (start.elapsed() - worked).as_nanos() as f64
+}
+
+/// Steps of half a millisecond, with `pause` between two of them.
 fn metered_step(pause: Duration) -> Measured {
-    let once = |number| {
-        spin(pause);
-        let start = Instant::now();
-        let step = step!("decode", number);
-        let working = Instant::now();
-        spin(Duration::from_micros(500));
-        let work = working.elapsed();
-        drop(step);
-        (start.elapsed() - work).as_nanos() as f64
-    };
     // SAFETY: the call has no arguments and cannot fail.
     let reference_ns = pass(100_000, |_| _ = unsafe { libc::syscall(libc::SYS_getppid) });
-    let ns = median((0..2001).map(once).collect());
+    let ns =
+        median((0..2001).map(|number| (spin(pause), step_overhead(number, Duration::from_micros(500))).1).collect());
     Measured { ns, reference_ns, ratio: ns / reference_ns, emitted: 2001, ..Measured::default() }
 }
 
-/// Steps of some 30 µs beside spans of the same work, once the first burst of readings is used up. The difference is what
-/// metering costs, in percent.
+/// Steps of 20 µs, once the thread's credit is used up. Most are not metered, so what the mean exceeds the median by is
+/// the cost of metering, here in percent of the work.
 fn short_steps() -> Measured {
-    let work = || _ = (0..20_000).fold(1_u64, |state, _| black_box(state.wrapping_mul(3) ^ state >> 7));
-    let (spans, steps) = (|number: u64| (span!("work", number), work()).1, |number| (step!("work", number), work()).1);
-    pass(10_000, steps);
-    // The readings that the pass of spans saves up are spent by an untimed pass.
-    let measured = compare(3 * 500, || pass(500, spans), || (pass(500, steps), pass(500, steps)).1);
-    Measured { ns: 100.0 * (measured.ratio - 1.0), emitted: measured.emitted + 10_000, ..measured }
+    const STEPS: u64 = 100_000;
+    let work = Duration::from_micros(20);
+    let overheads: Vec<f64> = (0..STEPS).map(|number| step_overhead(number, work)).skip(STEPS as usize / 2).collect();
+    let mean = overheads.iter().sum::<f64>() / overheads.len() as f64;
+    Measured { ns: 100.0 * (mean - median(overheads)) / work.as_nanos() as f64, emitted: STEPS, ..Measured::default() }
 }
 
 /// The longest of 100 waits for a lone span to be in the file, in milliseconds.

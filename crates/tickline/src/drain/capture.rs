@@ -135,7 +135,9 @@ impl Capture {
         // Before the round's records, so that a reader knows which of them a loss may have spoilt.
         self.ledger.report_losses(loss, reading.ticks);
 
-        let (origin, now) = (self.header.origin, clock::reading());
+        // A command's reading can be as early as the origin, and gives no rate.
+        let origin = self.header.origin;
+        let now = if reading.monotonic_ns > origin.monotonic_ns + RATE_WINDOW_NS { reading } else { clock::reading() };
         let ticks_in_ns = now.ticks.saturating_sub(origin.ticks) as f64
             / now.monotonic_ns.saturating_sub(origin.monotonic_ns).max(1) as f64;
         meter::set_ticks_in_ns(ticks_in_ns);

@@ -289,7 +289,8 @@ pub(crate) fn status_kib(key: &str) -> u64 {
     status.split_once(key).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// Of the files under `folder`, as far as they can be seen while they come and go.
+/// Of the files under `folder`, while they come and go. The newest are measured first, so that room which moves from an
+/// old file to a new one is not counted twice.
 pub(crate) fn bytes_in(folder: &Path) -> u64 {
-    files(folder, "").iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    files(folder, "").iter().rev().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
