@@ -73,7 +73,7 @@ fn main() {
         "event" => beside_floor(COUNT, |_| event!("event")),
         "counter" => beside_floor(COUNT, |value| counter!("counter", value)),
         "async" => beside_floor(COUNT / 5, |index| poll_once(ready(index))),
-        "in_span" => beside_floor(COUNT / 5, |index| poll_once(async move { index }.in_span(span!("ready")))),
+        "in_span" => beside_floor(COUNT / 10, |index| poll_once(async move { index }.in_span(span!("ready")))),
         "named" => beside_floor(COUNT / 2, |_| drop(span!(black_box("layer 17")))),
         "deep" => beside_floor(COUNT / 200, |_| nest(200)).per_span(200),
         "long_text" => {

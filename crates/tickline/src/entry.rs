@@ -110,7 +110,6 @@ pub(crate) fn bare_leaves(bytes: &[u8], position: u64) -> impl Iterator<Item = (
     })
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
     head: u64,
     pub(crate) ticks: u64,

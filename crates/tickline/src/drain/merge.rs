@@ -140,7 +140,7 @@ impl Stream {
             let mut rest = bytes;
             let pause = loop {
                 prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES), false);
-                let Some((entry, after)) = Entry::parse(rest) else {
+                let Some((ref entry, after)) = Entry::parse(rest) else {
                     rest = &[];
                     break None;
                 };
@@ -177,7 +177,7 @@ impl Stream {
                     if turn > others {
                         break Some(Pause::Until(turn));
                     }
-                    self.is_waiting = !self.is_waiting && !ledger.knows_task_of(entry);
+                    self.is_waiting = !self.is_waiting && others != u64::MAX && !ledger.knows_task_of(entry);
                     if self.is_waiting {
                         break Some(Pause::Until(until.min(entry.ticks + SLACK_TICKS)));
                     }
@@ -205,7 +205,7 @@ impl Stream {
                 if !is_early {
                     break;
                 }
-                self.thread.note(entry);
+                self.thread.note(&entry);
                 rest = after;
             }
             let read = bytes.len() - if is_early { 0 } else { rest.len() };

@@ -145,7 +145,7 @@ impl Ledger {
 
     /// As `take`.
     #[inline(never)]
-    pub(super) fn take_or_hold(&mut self, thread: &mut Thread, entry: Entry<'_>, position: u64) -> bool {
+    pub(super) fn take_or_hold(&mut self, thread: &mut Thread, entry: &Entry<'_>, position: u64) -> bool {
         if !self.held.due.is_empty() || self.keep_if_ending_slow(thread, entry) {
             return false;
         }
@@ -169,7 +169,7 @@ impl Ledger {
     }
 
     /// A slow step's inside must be written before its end is.
-    fn keep_if_ending_slow(&mut self, thread: &mut Thread, entry: Entry<'_>) -> bool {
+    fn keep_if_ending_slow(&mut self, thread: &mut Thread, entry: &Entry<'_>) -> bool {
         let open = match (entry.kind(), entry.span(0)) {
             (kind::STEP_END, Some(id)) => {
                 thread.depth_of(id).and_then(|depth| thread.at_depth(depth)).map(|span| (&*span, span.ticks))
@@ -182,7 +182,7 @@ impl Ledger {
     }
 
     /// As `take`.
-    fn hold(&mut self, step: StepRef, thread: &Thread, entry: Entry<'_>, position: u64) -> bool {
+    fn hold(&mut self, step: StepRef, thread: &Thread, entry: &Entry<'_>, position: u64) -> bool {
         let Some(held) = self.held.steps.get_mut(&step) else { return true };
         if self.room < self.held.reserve {
             return !self.held.keep(step);
@@ -239,7 +239,7 @@ impl Ledger {
     pub(in crate::drain) fn replay(&mut self, replay: &mut Replay, thread: &mut Thread) -> Option<()> {
         let entries = &replay.held.entries[std::mem::replace(&mut replay.at, replay.held.entries.len())..];
         let ([_, position, task], rest) = take_words(entries)?;
-        let (entry, rest) = Entry::parse(rest)?;
+        let (ref entry, rest) = Entry::parse(rest)?;
         replay.at -= rest.len();
         let then =
             Context { task: self.tasks.get(&task).map(|task| task.number), step: Some(replay.step), is_kept: true };

@@ -119,7 +119,7 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub(super) fn leaf(&mut self, thread: &mut Thread, begin: Entry<'_>, end_ticks: u64) {
+    pub(super) fn leaf(&mut self, thread: &mut Thread, begin: &Entry<'_>, end_ticks: u64) {
         self.moment(thread, begin);
         self.out.encoder.push(end_ticks, &Record::End { depth: 0 });
     }
@@ -136,14 +136,14 @@ impl Ledger {
     }
 
     /// Whether a shared entry names no task, or one that is open.
-    pub(super) fn knows_task_of(&self, entry: Entry<'_>) -> bool {
+    pub(super) fn knows_task_of(&self, entry: &Entry<'_>) -> bool {
         let is_known = |task| task == 0 || self.tasks.contains_key(&task) || self.held.holds_span(task);
         entry.kind() >= kind::FIRST_TASKLESS || take_words(entry.payload).is_none_or(|([task], _)| is_known(task))
     }
 
     /// Takes the entry at `position` of its ring. Returns `false` if held entries must be replayed before it.
     #[inline(always)]
-    pub(super) fn take(&mut self, thread: &mut Thread, entry: Entry<'_>, position: u64) -> bool {
+    pub(super) fn take(&mut self, thread: &mut Thread, entry: &Entry<'_>, position: u64) -> bool {
         if thread.is_in_undecided_step() || self.held.is_active() {
             return self.take_or_hold(thread, entry, position);
         }
@@ -153,7 +153,7 @@ impl Ledger {
 
     /// An entry that names an unknown span, such as one from before the capture, says nothing.
     #[inline(always)]
-    fn write(&mut self, thread: &mut Thread, entry: Entry<'_>, position: u64) -> Option<()> {
+    fn write(&mut self, thread: &mut Thread, entry: &Entry<'_>, position: u64) -> Option<()> {
         match entry.kind() {
             kind::BEGIN => self.begin(thread, entry, position),
             kind::END => self.end(thread, entry.ended_span(), entry.ticks, false),
@@ -166,14 +166,14 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn moment(&mut self, thread: &mut Thread, entry: Entry<'_>) {
+    fn moment(&mut self, thread: &mut Thread, entry: &Entry<'_>) {
         self.events += 1;
         self.out.select_in_context(thread);
         self.out.begin(entry.ticks, entry.small(), entry.payload);
     }
 
     #[inline(always)]
-    fn begin(&mut self, thread: &mut Thread, entry: Entry<'_>, id: u64) -> Option<()> {
+    fn begin(&mut self, thread: &mut Thread, entry: &Entry<'_>, id: u64) -> Option<()> {
         let span = self.admit(thread, entry, id, entry.payload)?;
         self.moment(thread, entry);
         thread.highest_id = thread.highest_id.max(id);
@@ -195,7 +195,7 @@ impl Ledger {
     }
 
     #[inline(never)]
-    fn write_rare(&mut self, thread: &mut Thread, entry: Entry<'_>, position: u64) -> Option<()> {
+    fn write_rare(&mut self, thread: &mut Thread, entry: &Entry<'_>, position: u64) -> Option<()> {
         let (ticks, site) = (entry.ticks, entry.small());
         match entry.kind() {
             kind::THREAD => thread.note(entry),
@@ -224,7 +224,8 @@ impl Ledger {
     }
 
     /// For the entries whose payload starts with a span's `id`, or a request's key.
-    fn write_about(&mut self, thread: &mut Thread, entry: Entry<'_>, id: u64, rest: &[u8]) -> Option<()> {
+    #[inline(always)]
+    fn write_about(&mut self, thread: &mut Thread, entry: &Entry<'_>, id: u64, rest: &[u8]) -> Option<()> {
         let ticks = entry.ticks;
         match entry.kind() {
             kind::STEP_END => {
@@ -310,7 +311,7 @@ impl Ledger {
 
     /// Charges a span to the budget, or counts it as lost.
     #[inline(always)]
-    fn admit(&mut self, thread: &Thread, entry: Entry<'_>, id: u64, fields: &[u8]) -> Option<Open> {
+    fn admit(&mut self, thread: &Thread, entry: &Entry<'_>, id: u64, fields: &[u8]) -> Option<Open> {
         let (ticks, site, step) = (entry.ticks, entry.small(), thread.context.step);
         let limit = if self.limits.any() { self.limits.of(site, fields) } else { NO_LIMIT };
         let span = Open { id, ticks, site, step, fields: fields.to_vec(), limit, is_hanging: false };
@@ -327,6 +328,7 @@ impl Ledger {
     }
 
     /// Returns its number.
+    #[inline(always)]
     fn add_task(&mut self, span: Open, origin: Origin, started: Option<u64>) -> u32 {
         let number = self.next_task_number();
         self.unused_task_numbers.pop();
@@ -335,6 +337,7 @@ impl Ledger {
     }
 
     /// Returns its number. Without an `end`, it ended at its last exit.
+    #[inline(always)]
     fn remove_task(&mut self, id: u64, end: Option<u64>) -> Option<u32> {
         let task = self.tasks.remove(&id)?;
         if self.limits.any() || self.held.is_active() {
@@ -427,7 +430,7 @@ fn add_field(room: &mut usize, span: &mut Open, field: &[u8]) -> bool {
     added
 }
 
-fn request_event<'a>(entry: Entry<'_>, text: &'a [u8]) -> Option<RequestEvent<'a>> {
+fn request_event<'a>(entry: &Entry<'_>, text: &'a [u8]) -> Option<RequestEvent<'a>> {
     Some(match entry.kind() {
         kind::NAMED => RequestEvent::Named(str::from_utf8(text).ok()?),
         kind::STATE => RequestEvent::State(str::from_utf8(text).ok()?),

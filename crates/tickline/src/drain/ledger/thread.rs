@@ -36,7 +36,7 @@ impl Thread {
     }
 
     /// Takes from an entry what outlasts a capture.
-    pub(in crate::drain) fn note(&mut self, entry: Entry<'_>) {
+    pub(in crate::drain) fn note(&mut self, entry: &Entry<'_>) {
         match (entry.kind(), take_words(entry.payload)) {
             (kind::THREAD, _) => (self.tid, self.name) = (entry.small(), String::from_utf8_lossy(entry.payload).into()),
             (kind::CONTEXT, Some(([task, number], _))) => {
