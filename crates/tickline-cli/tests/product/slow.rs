@@ -157,12 +157,18 @@ fn an_incident_in_a_dense_capture_stays_small_and_holds_its_cause() {
     let program = Program::new(|_| {
         let dense = || (0..20).for_each(|_| ((0..20_000).for_each(|_| drop(span!("dense"))), tickline::flush()).1);
         dense();
-        (step!("decode", 1), span!("culprit"), sleep_ms(100)).2;
+        {
+            let _step = step!("decode", 1);
+            let _culprit = span!("culprit");
+            sleep_ms(100);
+        }
         dense();
     });
     let incident = program.run(&[("TICKLINE_SLOW", "decode>50ms"), ("TICKLINE_JSON", "0")]).incidents().remove(0);
     assert!(incident.path.metadata().unwrap().len() <= 8 << 20);
-    assert!(incident.all("dense").len() > 1000 && incident.one("incident").dur >= incident.one("culprit").dur);
+    let (dense, cause, culprit) = (incident.all("dense").len(), incident.one("incident"), incident.one("culprit"));
+    assert!(dense > 1000, "only {dense} spans around the cause");
+    assert!(cause.dur >= culprit.dur, "{cause:?} does not cover {culprit:?}");
 }
 
 #[test]
