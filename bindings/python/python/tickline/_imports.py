@@ -57,7 +57,7 @@ def matches(pattern: str, name: str) -> bool:
 def _call(callback: Callback, name: str, module: ModuleType) -> None:
     try:
         callback(module)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         from ._native import log
 
         log(f"could not attach to {name}: {type(error).__name__}: {error}")
@@ -81,7 +81,7 @@ class _Loader:
     """Stands in for a spec's loader until the module is executed, and then puts the real one back."""
 
     def __init__(self, spec: ModuleSpec) -> None:
-        self._spec = spec
+        self._spec: Any = spec
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:

@@ -1,0 +1,43 @@
+"""Spans for code that is not changed: from the file that `PROFILING_SYMBOLS_PATH` names, or else from the presets.
+
+`install` runs at the start of every profiled process, so all else is imported only once it is needed.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .._imports import when_imported
+from ._problems import Reporting
+
+__all__ = ["install"]
+
+PRESETS = ("transformers", "vllm")
+"""Each is named after the package whose import loads it."""
+
+_is_installed = False
+
+
+def install() -> None:
+    """Attaches hooks to the modules that are loaded, and to others as they are imported. Never raises."""
+    global _is_installed
+    if _is_installed:
+        return
+    _is_installed = True
+    with Reporting("hooks are off"):
+        presets = None
+        if path := os.environ.get("PROFILING_SYMBOLS_PATH", "").strip():
+            from ._setup import use_file
+
+            presets = use_file(path)
+        for name in PRESETS if presets is None else presets:
+            _use_preset_on_import(name)
+
+
+def _use_preset_on_import(name: str) -> None:
+    def use(_module: object) -> None:
+        from ._setup import use_preset
+
+        use_preset(name)
+
+    when_imported(name, use)

@@ -1,0 +1,136 @@
+"""Wraps a function in another of the same nature, which hands each call to an interceptor."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, update_wrapper
+from types import ModuleType
+from typing import Any
+
+from .._imports import when_imported
+
+Function = Callable[..., Any]
+
+_signature = cache(inspect.signature)
+
+
+class Call:
+    """One call of a hooked function, as a handler sees it."""
+
+    return_value: Any = None
+    """None until the function has returned."""
+    _arguments: dict[str, Any] | None = None
+
+    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function = function
+        self.args = args
+        self.kwargs = kwargs
+
+    @property
+    def this(self) -> Any:
+        """The first argument: a method's object."""
+        return self.args[0] if self.args else None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments by their parameters' names, defaults included."""
+        if self._arguments is None:
+            try:
+                bound = _signature(self.function).bind(*self.args, **self.kwargs)
+            except (TypeError, ValueError):
+                self._arguments = {}
+            else:
+                bound.apply_defaults()
+                self._arguments = bound.arguments
+        return self._arguments
+
+
+class Interceptor:
+    def wants(self, args: tuple[Any, ...]) -> bool:
+        """If not, the function is called directly."""
+        return True
+
+    def around(self, call: Call) -> AbstractContextManager[object, None]:
+        """Covers the whole call: of a coroutine or a generator, all its life."""
+        return nullcontext()
+
+    def run(self, call: Call) -> Any:
+        return call.function(*call.args, **call.kwargs)
+
+
+def intercept(function: Function, interceptor: Interceptor) -> Function:
+    wants, around, run = interceptor.wants, interceptor.around, interceptor.run
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        if _is_compiling() or not wants(args):
+            return function(*args, **kwargs)
+        with around(call := Call(function, args, kwargs)):
+            result = call.return_value = run(call)
+        return result
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        if not wants(args):
+            return await function(*args, **kwargs)
+        with around(call := Call(function, args, kwargs)):
+            result = call.return_value = await run(call)
+        return result
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if _is_compiling() or not wants(args):
+            return (yield from function(*args, **kwargs))
+        with around(call := Call(function, args, kwargs)):
+            result = call.return_value = yield from run(call)
+        return result
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = Call(function, args, kwargs) if wants(args) else None
+        with around(call) if call else nullcontext():
+            inner = run(call) if call else function(*args, **kwargs)
+            resumed = _first_step(inner)
+            while True:
+                try:
+                    item = await resumed
+                except StopAsyncIteration:
+                    return
+                try:
+                    resumed = inner.asend((yield item))
+                except BaseException as error:  # noqa: BLE001
+                    resumed = inner.athrow(error)
+
+    wrapper: Function = plain
+    if inspect.iscoroutinefunction(function):
+        wrapper = coroutine
+    elif inspect.isgeneratorfunction(function):
+        wrapper = generator
+    elif inspect.isasyncgenfunction(function):
+        wrapper = async_generator
+    # torch.compile keeps its results by code object, and gives up on one that has too many.
+    wrapper.__code__ = wrapper.__code__.replace()
+    update_wrapper(wrapper, function)
+    # This would lead torch.compile to an inner function, past whatever wraps that.
+    vars(wrapper).pop("_torchdynamo_inline", None)
+    return wrapper
+
+
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
+    """Starts it unseen by the event loop, which at its end would close it and its wrapper at the same time."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+_is_compiling: Callable[[], bool] = bool
+
+
+def _step_aside_for_torch_compile(torch: ModuleType) -> None:
+    global _is_compiling
+    _is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", _is_compiling)
+
+
+when_imported("torch", _step_aside_for_torch_compile)
