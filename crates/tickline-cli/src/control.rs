@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
@@ -66,7 +65,7 @@ fn time(text: &str) -> Result<String, &'static str> {
 }
 
 impl Status {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<u8> {
         let (answers, all_answered) = self.target.ask(&Ask::Status)?;
         terminal::print(match self.json {
             true => serde_json::to_string_pretty(&answers)? + "\n",
@@ -77,7 +76,7 @@ impl Status {
 }
 
 impl Start {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<u8> {
         let domain = (!self.domain.is_empty()).then(|| self.domain.join(";"));
         let steps = self.steps.map(|steps| steps.to_string());
         let given = [
@@ -96,7 +95,7 @@ impl Start {
 }
 
 impl Snapshot {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<u8> {
         let deadline = Instant::now() + 3 * PATIENCE;
         self.target.command(&Ask::Snapshot(self.why), |answer| {
             let path = answer.snapshot.as_deref().unwrap_or_default();
@@ -107,12 +106,12 @@ impl Snapshot {
 }
 
 impl Target {
-    pub(crate) fn stop(self) -> Result<ExitCode> {
+    pub(crate) fn stop(self) -> Result<u8> {
         self.command(&Ask::Stop, |_| Ok("stopped".to_owned()))
     }
 
     /// Prints a line for each process. It fails unless all obeyed.
-    fn command(&self, ask: &Ask, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<ExitCode> {
+    fn command(&self, ask: &Ask, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<u8> {
         let (answers, mut all_obeyed) = self.ask(ask)?;
         for answer in &answers {
             let outcome =
@@ -176,8 +175,8 @@ fn wait_until(deadline: Instant, mut holds: impl FnMut() -> bool) -> bool {
     true
 }
 
-fn exit_code(is_success: bool) -> ExitCode {
-    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+fn exit_code(is_success: bool) -> u8 {
+    u8::from(!is_success)
 }
 
 fn who(answer: &Answer) -> String {

@@ -5,7 +5,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -32,7 +32,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self) -> Result<u8> {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
         let (directory, run) = (output_directory(), format!("run-{time}-{}", std::process::id()));
 
@@ -50,14 +50,14 @@ impl Run {
             Err(error) => {
                 note(format_args!("error: cannot run {}: {error}", self.command[0].display()));
                 // As a shell does.
-                return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
+                return Ok(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
             }
         };
 
         if let Err(error) = self.export(&directory, &run) {
             note(format_args!("error: {error:#}"));
         }
-        Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
     fn export(&self, directory: &Path, run: &str) -> Result<()> {

@@ -267,6 +267,13 @@ pub enum Record<'a> {
         /// In ticks.
         since: u64,
     },
+    /// As a [`Record::Detach`], of a span that turns out to have been waiting. It keeps its begin and its parents.
+    Suspend {
+        /// How many open spans began after it.
+        depth: u32,
+        /// Its number until it finishes.
+        task: u32,
+    },
 }
 
 /// The same bytes as serde would write one by one.

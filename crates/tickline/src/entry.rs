@@ -38,7 +38,7 @@ pub(crate) mod kind {
 
     /// The kinds from here on speak of what other threads did, so the drain takes them in order of time.
     pub(crate) const FIRST_SHARED: u8 = 16;
-    /// The step's site or 0, with `UNDECIDED_STEP`; the task or 0, the step's number.
+    /// The step's site or 0, with `UNDECIDED_STEP`; the task or 0, the step's number, the strand or 0.
     pub(crate) const CONTEXT: u8 = 16;
     /// Nothing; the task, its parent or 0.
     pub(crate) const START: u8 = 17;

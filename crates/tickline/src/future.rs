@@ -4,6 +4,8 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use tickline_format::fields::Value;
+
 use crate::entry::kind;
 use crate::local::{Stake, local};
 use crate::span::finish_task;
@@ -91,6 +93,32 @@ impl FutureSpan {
     fn is_active(&self) -> bool {
         COMPILED_IN && (self.id != 0 || self.scope.is_some())
     }
+
+    /// Runs one resumption of a generator or coroutine of another language.
+    pub fn resume<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _polling = self.is_active().then(|| Polling::begin(self));
+        work()
+    }
+
+    /// Adds a field.
+    pub fn record(&self, key: &str, value: Value<'_>) {
+        if COMPILED_IN && self.id != 0 {
+            local().field(kind::TASK_FIELD, clock::ticks(), self.id, key, value);
+        }
+    }
+
+    /// Ends it as completed. One that is only dropped ends as cancelled.
+    pub fn complete(mut self) {
+        self.finish(false);
+    }
+
+    #[inline]
+    fn finish(&mut self, cancelled: bool) {
+        if COMPILED_IN && self.id != 0 {
+            let busy = if self.busy >= BEGUN { 0 } else { self.busy };
+            finish_task(std::mem::take(&mut self.id), clock::ticks(), busy, cancelled);
+        }
+    }
 }
 
 impl From<Span> for FutureSpan {
@@ -103,9 +131,7 @@ impl From<Span> for FutureSpan {
 impl Drop for FutureSpan {
     #[inline]
     fn drop(&mut self) {
-        if COMPILED_IN && self.id != 0 {
-            finish_task(self.id, clock::ticks(), if self.busy >= BEGUN { 0 } else { self.busy }, true);
-        }
+        self.finish(true);
     }
 }
 
@@ -161,7 +187,7 @@ impl<'a> Polling<'a> {
     }
 }
 
-/// Reached only if the poll panics.
+/// A poll of a Rust future reaches it only if that panics.
 impl Drop for Polling<'_> {
     #[inline(always)]
     fn drop(&mut self) {

@@ -32,6 +32,7 @@ mod drain;
 mod entry;
 mod field;
 mod folder;
+mod foreign;
 mod future;
 #[cfg(feature = "tracing")]
 mod layer;
@@ -133,7 +134,7 @@ fn set(key: &str, text: &str) {
     }
 }
 
-/// For the macros and the `tickline` command. It changes without notice.
+/// For the macros, the bindings and the `tickline` command. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
     pub use tickline_format::SiteKind;
@@ -142,6 +143,11 @@ pub mod __private {
     pub mod control {
         //! How the command talks to running processes.
         pub use crate::control::*;
+    }
+
+    pub mod foreign {
+        //! What the bindings to other languages share.
+        pub use crate::foreign::*;
     }
 
     pub use crate::field::{amount, field};

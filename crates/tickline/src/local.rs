@@ -14,10 +14,11 @@ use crate::{clock, os};
 
 /// In `Local::attention`: sampling has left out the inside of the current step.
 pub(crate) const THINNED: u8 = 1;
-/// In `Local::attention`: the ring has not been told of the current step, or task.
+/// In `Local::attention`: the ring has not been told of the current step, task or strand.
 const STEP_CHANGED: u8 = 2;
 const TASK_CHANGED: u8 = 4;
-pub(crate) const CONTEXT_CHANGED: u8 = STEP_CHANGED | TASK_CHANGED;
+const STRAND_CHANGED: u8 = 8;
+pub(crate) const CONTEXT_CHANGED: u8 = STEP_CHANGED | TASK_CHANGED | STRAND_CHANGED;
 
 /// What is missing if a record finds no room.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +41,8 @@ pub(crate) struct Local {
     scope: Cell<Scope>,
     /// The span of the future that is being polled, or 0.
     task: Cell<u64>,
+    /// See `foreign::join_strand`.
+    strand: Cell<u64>,
     /// Cheaper to compare around each poll than the scope itself.
     pub(crate) scope_changes: Cell<u32>,
     /// The task, and the step's site and number, as the ring last heard them.
@@ -60,6 +63,7 @@ thread_local! {
             meter: Meter::new(),
             scope: Cell::new(Scope::NONE),
             task: Cell::new(0),
+            strand: Cell::new(0),
             scope_changes: Cell::new(0),
             told_task: Cell::new(0),
             told_step: Cell::new((0, 0)),
@@ -120,6 +124,19 @@ impl Local {
         self.told_step.set((0, 0));
         self.set_task(self.task());
         self.set_scope(self.scope());
+        if self.strand() != 0 {
+            self.set_strand(self.strand());
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn strand(&self) -> u64 {
+        self.strand.get()
+    }
+
+    pub(crate) fn set_strand(&self, strand: u64) {
+        self.strand.set(strand);
+        self.attention.set(self.attention.get() | STRAND_CHANGED);
     }
 
     #[inline(always)]
@@ -146,7 +163,7 @@ impl Local {
         self.scope_changes.set(self.scope_changes.get().wrapping_add(1));
         let changed = self.told_step.get() != (scope.site, scope.number);
         self.attention.set(
-            self.attention.get() & TASK_CHANGED
+            self.attention.get() & (TASK_CHANGED | STRAND_CHANGED)
                 | (u8::from(scope.inside == Inside::Thinned) * THINNED)
                 | (u8::from(changed) * STEP_CHANGED),
         );
@@ -160,7 +177,7 @@ impl Local {
             kind::CONTEXT,
             scope.site | (u32::from(scope.inside == Inside::Undecided) * UNDECIDED_STEP),
             clock::ticks(),
-            [task, scope.number],
+            [task, scope.number, self.strand()],
         );
         if told {
             self.told_task.set(task);
@@ -215,7 +232,7 @@ impl Local {
     }
 
     #[inline(always)]
-    fn end(&self, span: u64) {
+    pub(crate) fn end(&self, span: u64) {
         let ticks = clock::ticks();
         self.write(
             Stake::Closing,
@@ -269,13 +286,17 @@ impl Local {
         )
     }
 
-    /// Writes an event whose values are encoded already.
-    #[cfg(feature = "tracing")]
-    pub(crate) fn moment(&self, site: u32, values: &[u8]) {
-        self.record(Stake::Event, kind::MOMENT, site, clock::ticks(), values.len(), |payload| {
-            payload.copy_from_slice(values);
-            values.len()
+    /// As `begin`, with values that are encoded already.
+    #[inline]
+    pub(crate) fn begin_encoded(&self, kind: u8, site: u32, values: &[u8]) -> (u64, u64) {
+        let mut ticks = 0;
+        let position = self.write(Stake::Event, HEAD_BYTES + values.len(), |out| {
+            out[HEAD_BYTES..].copy_from_slice(values);
+            ticks = clock::ticks();
+            put_words(out, [entry::head(kind, values.len(), site), ticks]);
+            HEAD_BYTES + values.len()
         });
+        (position.unwrap_or(0), ticks)
     }
 
     /// Writes a `FIELD` or a `TASK_FIELD`.

@@ -254,15 +254,16 @@ extern "C" fn abandon_parent() {
     site::undecide_all();
 }
 
-fn watch_for_the_end() {
-    extern "C" fn finish() {
-        let finished =
-            std::panic::catch_unwind(|| local::muted(|| Process::existing().is_none_or(|process| process.flush(true))));
-        if matches!(finished, Ok(Some(false))) {
-            os::log("exiting before the trace is written; `tickline export` makes it from what reached the disk");
-        }
+/// Ends the capture for good, as the process is about to end.
+pub(crate) extern "C" fn finish() {
+    let finished =
+        std::panic::catch_unwind(|| local::muted(|| Process::existing().is_none_or(|process| process.flush(true))));
+    if matches!(finished, Ok(Some(false))) {
+        os::log("exiting before the trace is written; `tickline export` makes it from what reached the disk");
     }
+}
 
+fn watch_for_the_end() {
     // A child inherits this flag together with the hooks.
     static HOOKED: AtomicBool = AtomicBool::new(false);
     if HOOKED.swap(true, Relaxed) {

@@ -27,18 +27,22 @@ static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 /// Open whenever anything is recorded, as a step's gate is. It is never written itself.
 static ANYTHING: Site = Site::new(SiteKind::Step, None, "", Level::Core, ("", 0), &[]);
 
+/// Whether a capture is running.
 #[inline(always)]
-pub(crate) fn is_recording() -> bool {
+pub fn is_recording() -> bool {
     ANYTHING.is_open()
 }
 
 /// One for each use of a macro.
+#[repr(C)]
 pub struct Site {
+    /// It comes first, for the header of the C library to read.
     gate: AtomicU32,
     /// Its name comes at run time, and the settings hold gates for single names.
     asks_by_name: AtomicBool,
     number: AtomicU32,
-    pub(crate) kind: SiteKind,
+    /// What it records.
+    pub kind: SiteKind,
     level: Level,
     name: Option<&'static str>,
     domain: &'static str,
@@ -88,7 +92,7 @@ impl Site {
 
     /// Whether the settings have this site on, whatever the step.
     #[inline(always)]
-    pub(crate) fn is_open(&'static self) -> bool {
+    pub fn is_open(&'static self) -> bool {
         // A counter heeds nothing else.
         self.admit(SiteKind::Counter).is_some()
     }
@@ -153,7 +157,8 @@ impl Site {
         unsafe { SITES.get(number as usize)?.load(SeqCst).as_ref() }
     }
 
-    pub(crate) fn has_fixed_name(&self) -> bool {
+    /// Otherwise each record brings its name.
+    pub fn has_fixed_name(&self) -> bool {
         self.name.is_some()
     }
 

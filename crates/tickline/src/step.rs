@@ -101,6 +101,11 @@ impl Step {
     }
 
     #[inline(always)]
+    pub(crate) fn id(&self) -> u64 {
+        self.metered.span.id()
+    }
+
+    #[inline(always)]
     pub(crate) fn begin(site: u32, number: StepNumber, begin_span: impl FnOnce() -> Span) -> Self {
         let scope = Scope { number: number.number, site, inside: number.inside, guards: 1 };
         let (baseline, span, scope, ticket) =

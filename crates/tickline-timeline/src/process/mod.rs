@@ -156,6 +156,7 @@ impl State {
                 }
             }
             Record::Detach { depth, task, waits } => self.detach::<S>(depth, task, waits)?,
+            Record::Suspend { depth, task } => self.suspend::<S>(depth, task)?,
             Record::BeginPolled { task, site, fields } => self.begin_polled::<S>(task, site, fields, at)?,
             Record::Start { task, parent } => {
                 self.start::<S>(task, parent.and_then(|parent| self.task_link(parent)), at)?

@@ -179,19 +179,34 @@ impl State {
     }
 
     pub(super) fn detach<S: Sink>(&mut self, depth: u32, task: u32, waits: bool) -> Option<()> {
-        self.tasks.insert(task, self.find(SpanRef::Depth(depth))?)?;
-        let span = self.take_from_thread(depth)?;
-        let open = &mut self.open[span];
-        let (place, start) = (open.place.take()?, open.start);
-        (open.is_future, open.task) = (waits, None);
-        if S::DRAWS {
-            self.canvas.tracks.withdraw(span, place);
-        }
-        self.leave_parents(span, start);
+        let span = self.make_task::<S>(depth, task)?;
+        (self.open[span].is_future, self.open[span].task) = (waits, None);
+        self.leave_parents(span, self.open[span].start);
         if !waits {
             self.open[span].place = Some(self.place_on_lane::<S>(span, None, 0));
         }
         Some(())
+    }
+
+    pub(super) fn suspend<S: Sink>(&mut self, depth: u32, task: u32) -> Option<()> {
+        let span = self.make_task::<S>(depth, task)?;
+        let stack = &self.current.as_ref()?.1.stack;
+        let outside = stack.len().checked_sub(depth as usize + 1).map(|place| stack[place]);
+        let Open { parents: [around, _], task: polled, .. } = self.open[span];
+        let parent = around.filter(|around| Some(around.index) != outside).or(polled);
+        self.open[span].place = Some(self.place_on_lane::<S>(span, parent, 0));
+        Some(())
+    }
+
+    /// Takes a span off the current thread and its track.
+    fn make_task<S: Sink>(&mut self, depth: u32, task: u32) -> Option<usize> {
+        self.tasks.insert(task, self.find(SpanRef::Depth(depth))?)?;
+        let span = self.take_from_thread(depth)?;
+        let place = self.open[span].place.take()?;
+        if S::DRAWS {
+            self.canvas.tracks.withdraw(span, place);
+        }
+        Some(span)
     }
 
     /// Puts a span that belongs to no thread into the table.

@@ -73,6 +73,7 @@ impl Streams {
         }
 
         if let Some(capture) = capture {
+            self.settle_strays(capture);
             capture.ledger.check_open(self.all.iter_mut().map(|stream| &mut stream.thread), until.ticks);
             self.make_way(capture);
             self.settle_closes(capture, false);
@@ -108,6 +109,15 @@ impl Streams {
             }
             capture.ledger.replay(replay, &mut self.all[index].thread);
         }
+    }
+
+    fn settle_strays(&mut self, capture: &mut Capture) {
+        for index in 0..self.all.len() {
+            while capture.ledger.settle_stray(&mut self.all[index].thread).is_some() {
+                self.make_way(capture);
+            }
+        }
+        capture.ledger.forget_strays();
     }
 
     fn end_threads(&mut self, capture: &mut Capture, by: u64) {

@@ -216,7 +216,7 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Recorder {
             fields::encode(
                 &self.text_fields,
                 |visitor| event.record(visitor),
-                |values| local().moment(pass.number, values),
+                |values| local().begin_encoded(kind::MOMENT, pass.number, values),
             );
         }
     }

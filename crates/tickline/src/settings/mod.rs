@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use gates::Gate;
 pub(crate) use gates::SlowRules;
+pub(crate) use table::level;
 use table::{SETTINGS, Setting};
 pub use table::{duration, settings_table};
 
@@ -21,6 +23,9 @@ pub const RUN_VARIABLE: &str = "TICKLINE_RUN";
 const PATH_VARIABLE: &str = "SERVICE_PROF_CONFIG_PATH";
 const DEFAULT_DIR: &str = "tickline-out";
 const DEFAULT_DIR_UNDER_FILE: &str = "~/.ms_server_profiler";
+
+/// What an interpreter is running, which says more than its own name does.
+pub(crate) static PROGRAM: ArcSwapOption<String> = ArcSwapOption::const_empty();
 
 /// The values in force.
 #[derive(Clone, Default)]
@@ -107,6 +112,7 @@ impl Config {
             .collect();
         let start_dir = std::env::current_dir().unwrap_or_default();
         let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let program = program.file_name().unwrap_or("program".as_ref());
         let mut config = Self {
             settings: Settings::default(),
             version: 0,
@@ -117,7 +123,7 @@ impl Config {
             file_seen: file::Contents::Missing,
             file_values: BTreeMap::new(),
             assignments: Vec::new(),
-            program: program.file_name().unwrap_or("program".as_ref()).to_string_lossy().into_owned(),
+            program: PROGRAM.load().as_deref().cloned().unwrap_or_else(|| program.to_string_lossy().into_owned()),
             rank: variables.get("RANK").cloned(),
             start_dir,
         };

@@ -231,7 +231,7 @@ pub(super) fn expand(text: &str) -> Parsed<PathBuf> {
 }
 
 /// Also takes the names and numbers of msServiceProfiler.
-fn level(text: &str) -> Parsed<Level> {
+pub(crate) fn level(text: &str) -> Parsed<Level> {
     match (text.to_ascii_lowercase().as_str(), text.parse::<f64>()) {
         ("l0" | "core" | "error" | "level_core_trace" | "level_outlier_enent", _) => Ok(Level::Core),
         ("l1" | "normal" | "info" | "level_normal_trace", _) => Ok(Level::Normal),

@@ -171,10 +171,12 @@ impl Ledger {
     /// A slow step's inside must be written before its end is.
     fn keep_if_ending_slow(&mut self, thread: &mut Thread, entry: &Entry<'_>) -> bool {
         let open = match (entry.kind(), entry.span(0)) {
-            (kind::STEP_END, Some(id)) => {
+            (kind::STEP_END, Some(id)) if !self.tasks.contains_key(&id) => {
                 thread.depth_of(id).and_then(|depth| thread.at_depth(depth)).map(|span| (&*span, span.ticks))
             }
-            (kind::FINISH, Some(id)) => self.tasks.get(&id).and_then(|task| Some((&task.span, task.started?))),
+            (kind::FINISH | kind::STEP_END, Some(id)) => {
+                self.tasks.get(&id).and_then(|task| Some((&task.span, task.started?)))
+            }
             _ => None,
         };
         let slow = open.filter(|&(span, started)| entry.ticks.saturating_sub(started) > span.limit);

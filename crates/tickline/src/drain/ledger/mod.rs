@@ -4,6 +4,7 @@ mod held;
 mod output;
 mod overdue;
 mod restate;
+mod strands;
 mod thread;
 
 use foldhash::HashMap;
@@ -51,6 +52,8 @@ struct Task {
     origin: Origin,
     started: Option<u64>,
     last_exit: u64,
+    /// The strand that was waiting in it, or 0.
+    strand: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +68,7 @@ pub(super) struct Ledger {
     /// By span id.
     tasks: HashMap<u64, Task>,
     unused_task_numbers: Vec<u32>,
+    strands: strands::Strands,
     /// What more open spans and held entries may be charged.
     room: usize,
     refused: Option<Loss>,
@@ -86,6 +90,7 @@ impl Ledger {
             out: Output::new(head),
             tasks: HashMap::default(),
             unused_task_numbers: Vec::new(),
+            strands: strands::Strands::default(),
             room,
             refused: None,
             held: Held::new(room / 2),
@@ -183,7 +188,7 @@ impl Ledger {
 
     #[inline(always)]
     fn end(&mut self, thread: &mut Thread, id: u64, ticks: u64, is_step: bool) -> Option<()> {
-        let depth = thread.depth_of(id)?;
+        let Some(depth) = thread.depth_of(id) else { return self.end_elsewhere(thread, id, ticks) };
         let span = thread.take(depth)?;
         self.out.select(thread);
         if is_step || span.limit != NO_LIMIT {
@@ -200,14 +205,19 @@ impl Ledger {
         match entry.kind() {
             kind::THREAD => thread.note(entry),
             kind::CONTEXT => {
+                if take_words(entry.payload).is_some_and(|([_, _, strand], _)| strand != thread.strand) {
+                    self.suspend_strand(thread);
+                }
                 thread.note(entry);
-                thread.context.task = self.tasks.get(&thread.task_id).map(|task| task.number);
+                self.find_task(thread);
             }
             kind::STEP => {
                 self.begin(thread, entry, position)?;
                 self.step_began(site, entry.payload);
             }
             kind::BEGIN_POLLED => {
+                // So that it nests under the spans that await it.
+                self.suspend_strand(thread);
                 let span = self.admit(thread, entry, position, entry.payload)?;
                 let task = self.add_task(span, Origin::Future, Some(ticks));
                 self.events += 1;
@@ -229,22 +239,21 @@ impl Ledger {
         let ticks = entry.ticks;
         match entry.kind() {
             kind::STEP_END => {
-                let span = SpanRef::Depth(thread.depth_of(id)?);
-                if let Some((figures, _)) = take_words::<5>(rest) {
+                if let Some((depth, (figures, _))) = thread.depth_of(id).zip(take_words::<5>(rest)) {
                     self.out.select(thread);
                     let usage = Usage(std::array::from_fn(|index| self.offers[index].then_some(figures[index])));
-                    self.out.encoder.push_untimed(&Record::Usage(span, usage));
+                    self.out.encoder.push_untimed(&Record::Usage(SpanRef::Depth(depth), usage));
                 }
                 thread.runs_steps = true;
                 self.end(thread, id, ticks, true)?;
             }
-            kind::FIELD => {
+            kind::FIELD if thread.depth_of(id).is_some() => {
                 let depth = thread.depth_of(id)?;
                 self.out.select(thread);
                 let added = add_field(&mut self.room, thread.at_depth(depth)?, rest);
                 self.field(added, SpanRef::Depth(depth), rest);
             }
-            kind::TASK_FIELD => {
+            kind::FIELD | kind::TASK_FIELD => {
                 let task = self.tasks.get_mut(&id)?;
                 let (added, task) = (add_field(&mut self.room, &mut task.span, rest), task.number);
                 self.field(added, SpanRef::Task(task), rest);
@@ -292,12 +301,12 @@ impl Ledger {
                 self.out.encoder.push(ticks, &Record::Exit(task.number));
             }
             kind::CLOSE => thread.closed.extend(self.tasks.contains_key(&id).then_some(id)),
-            kind::MEMBERS => {
+            kind::MEMBERS if thread.depth_of(id).is_some() => {
                 let span = SpanRef::Depth(thread.depth_of(id)?);
                 self.out.select(thread);
                 self.out.encoder.push(ticks, &Record::Members(span, rest));
             }
-            kind::TASK_MEMBERS => {
+            kind::MEMBERS | kind::TASK_MEMBERS => {
                 self.out.encoder.push(ticks, &Record::Members(SpanRef::Task(self.tasks.get(&id)?.number), rest))
             }
             _ => {
@@ -332,7 +341,7 @@ impl Ledger {
     fn add_task(&mut self, span: Open, origin: Origin, started: Option<u64>) -> u32 {
         let number = self.next_task_number();
         self.unused_task_numbers.pop();
-        self.tasks.insert(span.id, Task { number, span, origin, started, last_exit: 0 });
+        self.tasks.insert(span.id, Task { number, span, origin, started, last_exit: 0, strand: 0 });
         number
     }
 

@@ -18,6 +18,11 @@ pub(in crate::drain) struct Thread {
     pub(super) is_context_written: bool,
     /// The id of the task that `context` names.
     pub(super) task_id: u64,
+    /// That of the future that it is polling.
+    pub(super) polled_id: u64,
+    /// The strand that it runs, or 0. Those of its spans whose ids are above `before_strand` belong to it.
+    pub(super) strand: u64,
+    pub(super) before_strand: u64,
     pub(super) stack: Vec<Open>,
     /// No span on the stack has a higher id.
     pub(super) highest_id: u64,
@@ -39,11 +44,14 @@ impl Thread {
     pub(in crate::drain) fn note(&mut self, entry: &Entry<'_>) {
         match (entry.kind(), take_words(entry.payload)) {
             (kind::THREAD, _) => (self.tid, self.name) = (entry.small(), String::from_utf8_lossy(entry.payload).into()),
-            (kind::CONTEXT, Some(([task, number], _))) => {
+            (kind::CONTEXT, Some(([task, number, strand], _))) => {
                 let site = entry.small() & !UNDECIDED_STEP;
                 let is_kept = entry.small() & UNDECIDED_STEP != 0;
                 self.context = Context { task: None, step: (site != 0).then_some(StepRef { site, number }), is_kept };
-                (self.task_id, self.is_context_written) = (task, false);
+                (self.task_id, self.polled_id, self.is_context_written) = (task, task, false);
+                if std::mem::replace(&mut self.strand, strand) != strand {
+                    self.before_strand = self.highest_id;
+                }
             }
             _ => {}
         }

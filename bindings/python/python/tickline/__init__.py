@@ -1,0 +1,45 @@
+"""A profiler that an inference server links in and leaves on.
+
+Mark the code, run it with `TICKLINE=1`, and open the `chrome_tracing.json` whose path it prints.
+"""
+
+from . import _process
+from ._calls import counter, event, span, step
+from ._decorator import profile_span
+from ._native import (
+    Member,
+    Request,
+    Span,
+    StepHandle,
+    __version__,
+    flush,
+    is_recording,
+    set_label,
+    snapshot,
+    start,
+    stop,
+)
+
+device_span = span
+
+__all__ = [
+    "Member",
+    "Request",
+    "Span",
+    "StepHandle",
+    "__version__",
+    "counter",
+    "device_span",
+    "event",
+    "flush",
+    "is_recording",
+    "profile_span",
+    "set_label",
+    "snapshot",
+    "span",
+    "start",
+    "step",
+    "stop",
+]
+
+_process.attach()

@@ -1,0 +1,103 @@
+"""`profile_span`."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache, partial, update_wrapper
+
+from ._native import Site
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator, Callable, Generator
+    from typing import Any, TypeVar, overload
+
+    from ._native import Level
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
+    @overload
+    def profile_span(function: Function, /, *, name: str = ..., domain: str = ..., level: Level = ...) -> Function: ...
+    @overload
+    def profile_span(
+        function: str | None = ..., /, *, name: str | None = ..., domain: str = ..., level: Level = ...
+    ) -> Callable[[Function], Function]: ...
+
+
+# The flags of `inspect`, which takes longer to import than all of this package.
+_GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+
+# A site is never freed, and a function inside another is decorated anew at each call of that.
+_site = cache(Site)
+
+
+def profile_span(function: Any = None, /, *, name: str | None = None, domain: str = "", level: Level = "normal") -> Any:
+    """Records each call of a function as a span, named after it. No argument is recorded; an exception's type is.
+
+    The span of a coroutine or a generator runs from when it is first resumed until it ends.
+    """
+    if function is None or isinstance(function, str):
+        return partial(profile_span, name=function or name, domain=domain, level=level)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(profile_span(function.__func__, name=name, domain=domain, level=level))
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"profile_span decorates a function, not a {type(function).__name__}; put it next to the `def`")
+
+    inner = function
+    while isinstance(inner, partial):
+        inner = inner.func
+    code = getattr(inner, "__code__", None)
+    file, line, flags = (code.co_filename, code.co_firstlineno, code.co_flags) if code else ("", 0, 0)
+    site = _site(name or getattr(inner, "__name__", type(inner).__name__), domain, level, file, line)
+    if flags & _COROUTINE:
+        return update_wrapper(_coroutine(site, function), function)
+    if flags & _ASYNC_GENERATOR:
+        return update_wrapper(_async_generator(site, function), function)
+    driver = _generator(site, function, flags) if flags & _GENERATOR else None
+    wrapper = update_wrapper(site.wrap(function, driver), function)
+    # What is not a function does not bind to an instance, and must not begin to.
+    return wrapper if hasattr(type(function), "__get__") else update_wrapper(partial(wrapper), function)
+
+
+def _coroutine(site: Site, function: Callable[..., Any]) -> Callable[..., Any]:
+    async def run(*args: Any, **kwargs: Any) -> Any:
+        with site.lane() as lane:
+            return await lane.drive(function(*args, **kwargs))
+
+    return run
+
+
+def _generator(site: Site, function: Callable[..., Any], flags: int) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with site.lane() as lane:
+            return (yield from lane.drive(function(*args, **kwargs)))
+
+    run.__code__ = run.__code__.replace(co_flags=run.__code__.co_flags | flags & _ITERABLE_COROUTINE)
+    return run
+
+
+def _async_generator(site: Site, function: Callable[..., Any]) -> Callable[..., Any]:
+    async def run(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with site.lane() as lane:
+            items = function(*args, **kwargs)
+            # The loop closes what it knows of at its end. It must not close `items` while this is closing it too.
+            hooks = sys.get_asyncgen_hooks()
+            sys.set_asyncgen_hooks(None, lambda _: None)
+            try:
+                resumption = items.asend(None)
+            finally:
+                sys.set_asyncgen_hooks(*hooks)
+            while True:
+                try:
+                    item = await lane.drive(resumption)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resumption = items.asend((yield item))
+                except GeneratorExit:
+                    await lane.drive(items.aclose())
+                    raise
+                except BaseException as error:
+                    resumption = items.athrow(error)
+
+    return run

@@ -1,0 +1,65 @@
+//! `span`, `step`, `event` and `counter`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use tickline::__private::foreign::{self, Values};
+
+use crate::gil::{Arguments, GilCell, answer, none};
+use crate::request::Count;
+use crate::sites::{self, Form};
+use crate::span::{self, Role};
+use crate::{function, strand};
+
+/// Returns the real function for one that holds its signature and docstring, and what `torch.compile` is to trace instead.
+#[pyfunction]
+pub(crate) fn implement<'py>(outline: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let call: ffi::vectorcallfunc = match outline.getattr("__name__")?.extract()? {
+        "span" => call::<{ Form::Span as u8 }>,
+        "step" => call::<{ Form::Step as u8 }>,
+        "event" => call::<{ Form::Event as u8 }>,
+        "counter" => call::<{ Form::Counter as u8 }>,
+        other => return Err(PyValueError::new_err(format!("{other} has no native form"))),
+    };
+    function::make(call, outline, outline, None)
+}
+
+unsafe extern "C" fn call<const FORM: u8>(
+    _: *mut ffi::PyObject,
+    all: *const *mut ffi::PyObject,
+    count: usize,
+    keywords: *mut ffi::PyObject,
+) -> *mut ffi::PyObject {
+    let form = [Form::Span, Form::Step, Form::Event, Form::Counter][FORM as usize];
+    // SAFETY: this is a vectorcall.
+    let arguments = unsafe { Arguments::new(all, count, keywords) };
+    answer(|| {
+        let shape = sites::find(form, arguments)?;
+        let role = match form {
+            Form::Span => Role::Span,
+            Form::Step => Role::Step(arguments.get(1).extract::<Count>()?.0),
+            Form::Event | Form::Counter => {
+                moment(form, shape, arguments);
+                return Ok(none(arguments.py));
+            }
+        };
+        span::make(arguments.py, shape.site, role, |values| shape.encode(form, arguments, values))
+    })
+}
+
+#[inline(always)]
+fn moment(form: Form, shape: sites::Shape, arguments: Arguments<'_, '_>) {
+    static SPARE: GilCell<Option<Values>> = GilCell::new(None);
+    if !shape.site.is_open() {
+        return;
+    }
+    // SAFETY: it is moved out at once.
+    let mut values = unsafe { SPARE.get(arguments.py) }.take().unwrap_or_default();
+    shape.encode(form, arguments, &mut values);
+    if form == Form::Event {
+        strand::join(arguments.py);
+    }
+    foreign::moment(shape.site, &values);
+    // SAFETY: it is only stored to.
+    unsafe { *SPARE.get(arguments.py) = Some(values) };
+}

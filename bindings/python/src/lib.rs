@@ -1,0 +1,128 @@
+//! The native part of the Python package. It translates calls; `python/tickline` has their signatures and docstrings.
+//!
+//! Spans and the functions that make them are written against CPython's own API. Through PyO3's classes, making and calling
+//! the objects would cost several times what recording does.
+
+mod calls;
+mod function;
+mod gil;
+mod lane;
+mod request;
+mod sites;
+mod span;
+mod strand;
+mod value;
+
+use pyo3::prelude::*;
+
+/// The caches rely on the GIL, so a free-threaded interpreter turns it on.
+#[pymodule(gil_used = true)]
+mod _native {
+    use std::cell::Cell;
+    use std::ffi::OsString;
+    use std::sync::LazyLock;
+
+    use pyo3::prelude::*;
+    use pyo3::types::PyDict;
+    use tickline::__private::foreign::{self, Values};
+    use tickline::__private::{Site as Place, SiteKind};
+    use tickline::Level;
+
+    #[pymodule_export]
+    use crate::calls::implement;
+    #[pymodule_export]
+    use crate::lane::{Lane, Site};
+    #[pymodule_export]
+    use crate::request::{Member, Request};
+    #[pymodule_export]
+    use crate::span::StepHandle;
+    use crate::value::{Text, with_value};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("Span", crate::span::make_type(module.py())?)
+    }
+
+    /// Begins a capture, if none is running.
+    #[pyfunction]
+    fn start() {
+        tickline::start();
+    }
+
+    /// Ends the capture. It does not wait for the trace to be written; `flush` does.
+    #[pyfunction]
+    fn stop() {
+        tickline::stop();
+    }
+
+    /// Waits, for two seconds at most, until all that was recorded and asked for is written.
+    #[pyfunction]
+    fn flush(py: Python<'_>) {
+        py.detach(tickline::flush);
+    }
+
+    /// Saves the seconds around this moment as an incident, with `why` marked on it.
+    #[pyfunction]
+    fn snapshot(why: Text<'_>) {
+        tickline::snapshot(&why.get());
+    }
+
+    /// Names this process in the trace.
+    #[pyfunction]
+    fn set_label(label: Text<'_>) {
+        tickline::set_label(&label.get());
+    }
+
+    /// Whether a capture is running.
+    #[pyfunction]
+    fn is_recording() -> bool {
+        foreign::is_recording()
+    }
+
+    #[pyfunction]
+    fn would_record() -> bool {
+        foreign::would_record()
+    }
+
+    #[pyfunction]
+    fn log(message: Text<'_>) {
+        foreign::log(message.get());
+    }
+
+    #[pyfunction]
+    fn name_program(name: Text<'_>) {
+        foreign::name_program(&name.get());
+    }
+
+    #[pyfunction]
+    fn finish() {
+        foreign::finish();
+    }
+
+    /// For `gc.callbacks`.
+    #[pyfunction]
+    fn on_collection(phase: &str, info: &Bound<'_, PyDict>) {
+        static SITE: LazyLock<&Place> =
+            LazyLock::new(|| foreign::site(SiteKind::Span, Some("gc"), "Python", Level::Normal, ("", 0), &[]));
+        thread_local!(static OPEN: Cell<u64> = const { Cell::new(0) });
+
+        // A collection must not be the first use: the program may yet set the variables.
+        if phase == "start" && foreign::is_in_use() {
+            return OPEN.set(crate::span::begin(info.py(), &SITE, Values::NONE));
+        }
+        if let span @ 1.. = OPEN.take() {
+            for key in ["generation", "collected"] {
+                if let Ok(Some(count)) = info.get_item(key) {
+                    with_value(&count, |count| foreign::record(span, key, count));
+                }
+            }
+            foreign::end(span);
+        }
+    }
+
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tickline_cli::run(arguments))
+    }
+}

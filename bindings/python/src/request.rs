@@ -1,0 +1,148 @@
+//! Requests, and the members of batches.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString, PyType};
+use tickline::__private::foreign::{self, Value};
+
+use crate::value::{Text, text, with_value};
+
+/// One request to the server, by its id: text or an integer. It is only a name, so it can be made again anywhere.
+#[pyclass(frozen, eq, hash, module = "tickline")]
+pub(crate) struct Request {
+    inner: tickline::Request,
+    id: Py<PyAny>,
+}
+
+impl PartialEq for Request {
+    fn eq(&self, other: &Self) -> bool {
+        self.inner == other.inner
+    }
+}
+
+impl std::hash::Hash for Request {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.inner.hash(hasher);
+    }
+}
+
+/// A request with what a batch does for it.
+#[pyclass(frozen, module = "tickline")]
+pub(crate) struct Member(tickline::Member);
+
+/// An integer that can be read without waiting for a device.
+pub(crate) struct Count(pub(crate) u64);
+
+impl FromPyObject<'_, '_> for Count {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        with_value(&object, |value| match value {
+            Value::Unsigned(count) => Ok(Self(count)),
+            Value::Signed(count) => Ok(Self(count.max(0) as u64)),
+            _ => Err(PyTypeError::new_err("expected an int")),
+        })
+    }
+}
+
+#[inline]
+fn by_id(id: &Bound<'_, PyAny>) -> PyResult<tickline::Request> {
+    if let Ok(id) = id.cast::<PyString>() {
+        return Ok(tickline::Request::new(text(id)));
+    }
+    with_value(id, |value| match value {
+        Value::Unsigned(number) => Ok(tickline::Request::new(number)),
+        Value::Signed(number) => Ok(tickline::Request::new(number)),
+        // Such as the `int` of a UUID.
+        Value::F64(_) if id.is_instance_of::<pyo3::types::PyInt>() => id.extract::<u128>().map(tickline::Request::new),
+        _ => Err(PyTypeError::new_err("a request's id is a str or an int")),
+    })
+}
+
+#[pymethods]
+impl Request {
+    #[new]
+    #[pyo3(signature = (id, /))]
+    fn new(id: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self { inner: by_id(&id)?, id: id.unbind() })
+    }
+
+    /// The server has received it. TTFT and queue time count from here.
+    fn arrived(&self, prompt_tokens: Count) {
+        self.inner.arrived(prompt_tokens.0);
+    }
+
+    /// It enters a state, such as `WAITING` or `RUNNING`, which lasts until the next.
+    fn state(&self, name: Text<'_>) {
+        self.inner.state(&name.get());
+    }
+
+    /// It puts out one chunk of so many tokens.
+    fn tokens(&self, count: Count) {
+        self.inner.tokens(count.0);
+    }
+
+    /// It has been served in full.
+    fn finished(&self) {
+        self.inner.finished();
+    }
+
+    /// Its client has given up.
+    fn cancelled(&self) {
+        self.inner.cancelled();
+    }
+
+    /// The server has given up.
+    fn failed(&self) {
+        self.inner.failed();
+    }
+
+    /// As a member of a batch that takes in so many tokens of its prompt.
+    fn in_prefill(&self, tokens: Count) -> Member {
+        Member(self.inner.in_prefill(tokens.0))
+    }
+
+    /// As a member of a batch that decodes so many tokens for it.
+    fn in_decode(&self, tokens: Count) -> Member {
+        Member(self.inner.in_decode(tokens.0))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (Bound<'py, PyAny>,)) {
+        (py.get_type::<Self>(), (self.id.bind(py).clone(),))
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!("Request({})", self.id.bind(py).repr()?))
+    }
+}
+
+/// Hands `take` the members that an iterable holds, up to the first item that is none.
+pub(crate) fn with_members<T>(
+    members: &Bound<'_, PyAny>,
+    take: impl FnOnce(&mut dyn Iterator<Item = tickline::Member>) -> T,
+) -> PyResult<T> {
+    if members.is_instance_of::<PyString>() {
+        return Err(PyTypeError::new_err("expected a list of requests, not one id"));
+    }
+    let py = members.py();
+    let list = match members.cast::<PyList>() {
+        Ok(list) => list.clone(),
+        Err(_) => py.get_type::<PyList>().call1((members,))?.cast_into()?,
+    };
+    let (request, member) = (py.get_type::<Request>().as_type_ptr(), py.get_type::<Member>().as_type_ptr());
+    let mut failure = None;
+    // SAFETY: each item is used as a `Request` or a `Member` only if that is its type.
+    let result = take(&mut list.iter().map_while(|item| unsafe {
+        match item.get_type_ptr() {
+            kind if kind == request => Some((&item.cast_unchecked::<Request>().get().inner).into()),
+            kind if kind == member => Some(item.cast_unchecked::<Member>().get().0),
+            _ => by_id(&item).map_err(|error| failure = Some(error)).ok().map(Into::into),
+        }
+    }));
+    failure.map_or(Ok(result), Err)
+}
+
+pub(crate) fn name_members(span: u64, members: &Bound<'_, PyAny>) -> PyResult<()> {
+    with_members(members, |members| foreign::members(span, members))
+}

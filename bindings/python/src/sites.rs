@@ -1,0 +1,181 @@
+//! Finds the site of a call such as `span("sample", top_k=k)`, and encodes its fields.
+//!
+//! The name and the tuple of keywords are constants of the calling code, so their addresses nearly always find it.
+
+use std::ptr::null_mut;
+
+use foldhash::HashMap;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use tickline::__private::foreign::{self, Values};
+use tickline::__private::{Site, SiteKind};
+use tickline::Level;
+
+use crate::gil::{Arguments, GilCell};
+use crate::value::{text, with_value};
+
+const SLOT_BITS: u32 = 11;
+/// Names and keys may be made at run time without end. Past so many sites, each record brings its own.
+const MAX_NAMED: usize = 8192;
+/// Domains too. Past so many sites, a new one is left out.
+const MAX_SITES: usize = 2 * MAX_NAMED;
+const MAX_KEYS: usize = 32;
+
+/// What a call is, apart from its values.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) site: &'static Site,
+    /// The site has neither its name nor its keys.
+    is_general: bool,
+    /// Where `domain`, `level` and `stream` are among the arguments, or 0.
+    options: [usize; 3],
+}
+
+/// The objects are the name, the keywords, the domain and the level. It keeps them alive, so that no other takes an address.
+type Slot = ([*mut ffi::PyObject; 4], Form, Shape);
+
+/// Which function was called.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    Span,
+    Step,
+    Event,
+    Counter,
+}
+
+impl Form {
+    fn kind(self) -> SiteKind {
+        match self {
+            Self::Span => SiteKind::Span,
+            Self::Step => SiteKind::Step,
+            Self::Event => SiteKind::Event,
+            Self::Counter => SiteKind::Counter,
+        }
+    }
+
+    #[inline(always)]
+    fn positional(self) -> usize {
+        if matches!(self, Self::Step | Self::Counter) { 2 } else { 1 }
+    }
+
+    fn options(self) -> &'static [&'static str] {
+        if self == Self::Step { &[] } else { &["domain", "level"] }
+    }
+}
+
+static SLOTS: GilCell<[Option<Slot>; 1 << SLOT_BITS]> = GilCell::new([None; 1 << SLOT_BITS]);
+/// By form, level and the texts joined.
+static KNOWN: GilCell<Option<HashMap<(Form, u8, String), &'static Site>>> = GilCell::new(None);
+
+pub(crate) fn level(name: &str) -> PyResult<Level> {
+    foreign::level(name)
+        .map_err(|accepted| PyValueError::new_err(format!("the level must be {accepted}, not {name:?}")))
+}
+
+#[inline(always)]
+fn objects(arguments: Arguments<'_, '_>, [domain, level, _]: [usize; 3]) -> [*mut ffi::PyObject; 4] {
+    let option = |index| if index == 0 { null_mut() } else { arguments.get(index).as_ptr() };
+    [arguments.get(0).as_ptr(), arguments.keywords, option(domain), option(level)]
+}
+
+#[inline(always)]
+pub(crate) fn find(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
+    if arguments.positional != form.positional() {
+        return Err(miscounted(form));
+    }
+    let (name, keywords) = (arguments.get(0).as_ptr(), arguments.keywords);
+    let mixed = (name.addr() as u64 ^ (keywords.addr() as u64) << 20).wrapping_add(form as u64);
+    let index = (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
+    // SAFETY: no Python code runs while it is compared.
+    match unsafe { &SLOTS.get(arguments.py)[index] } {
+        &Some((known, known_form, shape))
+            if (known[0], known[1], known_form) == (name, keywords, form)
+                && (keywords.is_null() || known == objects(arguments, shape.options)) =>
+        {
+            Ok(shape)
+        }
+        _ => remember(form, arguments, index),
+    }
+}
+
+#[cold]
+fn miscounted(form: Form) -> PyErr {
+    PyTypeError::new_err(match form {
+        Form::Step => "expected a name and a number, and then fields as keywords",
+        Form::Counter => "expected a name and a value",
+        _ => "expected a name, and then fields as keywords",
+    })
+}
+
+#[inline(never)]
+fn remember(form: Form, arguments: Arguments<'_, '_>, index: usize) -> PyResult<Shape> {
+    let shape = look_up(form, arguments)?;
+    let objects = objects(arguments, shape.options);
+    // SAFETY: the slot owns a reference to each object. Those of the earlier one are given up once the table is let go.
+    unsafe {
+        objects.into_iter().for_each(|object| ffi::Py_XINCREF(object));
+        let earlier = SLOTS.get(arguments.py)[index].replace((objects, form, shape));
+        earlier.into_iter().flat_map(|(objects, ..)| objects).for_each(|object| ffi::Py_XDECREF(object));
+    }
+    Ok(shape)
+}
+
+fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
+    let owned = |object: Borrowed<'_, '_, PyAny>, what: &str| match object.cast::<PyString>() {
+        Ok(string) => Ok(text(&string).into_owned()),
+        Err(_) => Err(PyTypeError::new_err(format!("the {what} must be a str"))),
+    };
+    let (name, mut options, mut keys) = (owned(arguments.get(0), "name")?, [0; 3], Vec::new());
+    for index in arguments.positional..arguments.len() {
+        let key = owned(arguments.keyword(index), "key")?;
+        match form.options().iter().position(|option| *option == key) {
+            Some(option) => options[option] = index,
+            None if form == Form::Counter => return Err(PyTypeError::new_err("a counter has no fields")),
+            None => keys.push(key),
+        }
+    }
+    let option =
+        |option: usize| (options[option] != 0).then(|| owned(arguments.get(options[option]), form.options()[option]));
+    let domain = option(0).transpose()?.unwrap_or_default();
+    let level = option(1).transpose()?.map_or(Ok(Level::Normal), |name| level(&name))?;
+
+    // SAFETY: no Python code runs from here on.
+    let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
+    let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
+        let key = (form, level as u8, [&[domain], name.as_slice(), keys].concat().join("\0"));
+        let has_room = known.len() < most;
+        let make = || foreign::site(form.kind(), name, domain, level, ("", 0), keys);
+        known.get(&key).copied().or_else(|| has_room.then(|| *known.entry(key).or_insert_with(make)))
+    };
+    let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+    let named = if keys.len() <= MAX_KEYS { site(MAX_NAMED, Some(&name), &domain, &keys) } else { None };
+    let site = named.or_else(|| site(MAX_SITES, None, &domain, &[])).or_else(|| site(usize::MAX, None, "", &[]));
+    Ok(Shape { site: site.expect("the last has no limit"), is_general: named.is_none(), options })
+}
+
+impl Shape {
+    /// While the site is off, the fields are not looked at.
+    #[inline(always)]
+    pub(crate) fn encode(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
+        values.reset(None);
+        if self.is_general || ((form == Form::Counter || !arguments.keywords.is_null()) && self.site.is_open()) {
+            self.encode_all(form, arguments, values);
+        }
+    }
+
+    #[inline(never)]
+    fn encode_all(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
+        let own_text =
+            |object: Borrowed<'_, '_, PyAny>| object.cast::<PyString>().ok().map(|it| text(&it).into_owned());
+        if self.is_general {
+            values.reset(own_text(arguments.get(0)).as_deref());
+        }
+        let first = if form == Form::Counter { 1 } else { arguments.positional };
+        for index in (first..arguments.len()).filter(|index| !self.options.contains(index)) {
+            let key = (self.is_general && index >= arguments.positional).then(|| own_text(arguments.keyword(index)));
+            with_value(&arguments.get(index), |value| values.push(key.flatten().as_deref(), value));
+        }
+    }
+}
