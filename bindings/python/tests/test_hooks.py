@@ -199,6 +199,17 @@ def test_a_hook_keeps_a_functions_nature(program: Program, option: str) -> None:
         assert result.trace.all("fails")[0]["args"]["exception"] == "KeyError"
 
 
+def test_hooks_stack_on_each_other_and_on_a_decorator(program: Program) -> None:
+    module = "import tickline\n@tickline.profile_span\ndef f(a=1): return a\nkept = [f]"
+    symbols = "".join(f"- {{symbol: 'engine:f', name: {it}}}\n" for it in ("a", "b", f"c, {ATTRIBUTE}", "d"))
+    main = """
+        import engine, inspect, pickle
+        print(engine.f(), inspect.signature(engine.f), [pickle.loads(pickle.dumps(it)) is it for it in (engine.f, *engine.kept)])
+    """
+    result = run(program, symbols, module, main)
+    assert (result.stdout, counts(result, *"abcdf")) == ("1 (a=1) [True, True]\n", [1] * 5)
+
+
 def test_a_plain_hook_adds_no_python_frame(program: Program) -> None:
     module = "import sys\ndef caller(): return sys._getframe(1).f_code.co_name"
     result = run(program, "- {symbol: 'engine:caller', domain: Mine}", module, "import engine; print(engine.caller())")
@@ -419,6 +430,7 @@ def test_files_as_editors_save_them(program: Program, tmp_path: Path, content: b
         (None, "No such file"),
         (b"# nothing\n", "has no entries"),
         (SAVED.replace("  ", "\t").encode(), "spaces, not tabs"),
+        (SAVED.replace("symbol: ", "symbol:\xa0").encode(), "symbol:\\xa0engine"),
         (SAVED.encode("cp1252"), "save the file as UTF-8"),
         (b"- symbol: 'engine:f\n", "saved.yaml:2: while scanning a quoted scalar"),
     ],
@@ -442,12 +454,12 @@ def test_torch_compile_sees_through_hooks(program: Program) -> None:
     options = ["", ATTRIBUTE, "device: true", "handler: 'mine:context'", "handler: 'mine:wrapper'"] * 3
     names = [f"f{index}" for index in range(len(options))]
     symbols = "".join(f"- {{symbol: 'engine:{name}', {option}}}\n" for name, option in zip(names, options, strict=True))
-    symbols += f"- {{symbol: 'engine:Model.forward', {ATTRIBUTE}}}"
-    module = "import torch\n" + "".join(f"def {name}(x): return x + 1\n" for name in names)
+    symbols += f"- {{symbol: 'engine:Model.forward', {ATTRIBUTE}}}\n- symbol: engine:Model.forward"
+    module = "import torch\n" + "".join(f"def {name}(x, one=1): return x + one\n" for name in names)
     module += f"class Model(torch.nn.Module):\n def forward(self, x): return {' + '.join(f'{it}(x)' for it in names)}"
     main = f"""
         import engine, torch
-        for it in [engine.Model(), *(getattr(engine, name) for name in {names})]:
+        for it in [torch.nn.Sequential(engine.Model()), *(getattr(engine, name) for name in {names})]:
             print(int(torch.compile(it, fullgraph=True, backend="eager")(torch.zeros(()))))
         engine.f1(0)
     """

@@ -109,10 +109,7 @@ def intercept(function: Function, interceptor: Interceptor) -> Function:
         wrapper = async_generator
     # torch.compile keeps its results by code object, and gives up on one that has too many.
     wrapper.__code__ = wrapper.__code__.replace()
-    update_wrapper(wrapper, function)
-    # This would lead torch.compile to an inner function, past whatever wraps that.
-    vars(wrapper).pop("_torchdynamo_inline", None)
-    return wrapper
+    return update_wrapper(wrapper, function)
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:

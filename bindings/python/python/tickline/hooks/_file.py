@@ -171,12 +171,20 @@ def _load(path: Path) -> list[object]:
     except OSError as error:
         raise HookError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (YAML takes spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
-        raise HookError(f"{path}{line}: {', '.join(filter(None, (error.context, error.problem)))}{hint}") from None
+        raise HookError(f"{path}{_explain(error)}") from None
     except yaml.YAMLError as error:
         raise HookError(f"{path}: {str(error).splitlines()[0]} (save the file as UTF-8)") from None
     return [entry for it in documents for entry in (it if isinstance(it, list) else [it])]
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    mark, problem = error.problem_mark, ", ".join(filter(None, (error.context, error.problem)))
+    if mark is None:
+        return f": {problem}"
+    # An editor hides these blanks, and the parser may notice one only on the next line.
+    nearby = (mark.buffer or "").splitlines()[max(mark.line - 1, 0) : mark.line + 1]
+    odd = next((line for line in nearby if re.search(r"[^\S ]", line)), None)
+    return f":{mark.line + 1}: {problem}" + (f" (YAML takes plain spaces, not tabs or others: {odd!r})" if odd else "")
 
 
 def _text(entry: _Entry, key: str) -> str | None:

@@ -84,8 +84,8 @@ def _patch_function(hook: Hook, module: ModuleType, name: str) -> None:
     function = getattr(module, name)
     if hook in getattr(function, _HOOKS, ()):
         return
-    if isinstance(function, FunctionType) and _is_pickled_as_global(function):
-        wrapper = _wrap(hook, _copy(function))
+    if _is_pickled_as_global(function):
+        wrapper = _wrap(hook, _copy(function) if type(function) is FunctionType else function)
         # A reference that is out of reach, such as one in a registry, must still pickle. Pickle finds a function by
         # this name, and the old one now leads to the wrapper.
         vars(wrapper).setdefault("_unhooked", function)
@@ -97,11 +97,13 @@ def _patch_function(hook: Hook, module: ModuleType, name: str) -> None:
     _rebind_imports(function, wrapper)
 
 
-def _is_pickled_as_global(function: FunctionType) -> bool:
-    return getattr(sys.modules.get(function.__module__), function.__qualname__, None) is function
+def _is_pickled_as_global(function: object) -> bool:
+    found = getattr(sys.modules.get(_home(function)), getattr(function, "__qualname__", ""), None)
+    return found is function and hasattr(function, "__dict__")
 
 
 def _copy(function: FunctionType) -> FunctionType:
+    """It keeps the name that error messages show."""
     copy = FunctionType(
         function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
     )
