@@ -2,6 +2,7 @@
 //!
 //! An argument keeps the rows whose case contains it. With `--no-peers`, only Tickline runs.
 
+mod bindings;
 mod programs;
 mod tracy;
 
@@ -37,6 +38,8 @@ const fn row(case: &'static str, title: &'static str, target: Option<f64>) -> Ro
     Row { case, title, beside: Beside::Floor, target, settings: &[], peers: &[] }
 }
 
+const PYTHON_PEERS: &[&str] = &["viztracer", "OpenTelemetry", "torch"];
+const LOCK: Beside = Beside::Other("`with lock:`");
 const REGISTRY: Beside = Beside::Other("a `Registry` with a no-op layer");
 
 const OFF: Row =
@@ -59,6 +62,17 @@ const ROWS: &[Row] = &[
     Row { beside: REGISTRY, ..row("layer", "Through the `tracing` layer", Some(1.4)) },
     Row { beside: REGISTRY, ..row("layer_fields", "Through the layer, two fields", None) },
     Row { beside: REGISTRY, ..row("layer_async", "Through the layer, a future", None) },
+    row("c_static", "C span, static library", Some(1.25)),
+    row("c_shared", "C span, shared library", Some(1.25)),
+    Row { case: "c_off", title: "C span, off", ..OFF },
+    Row { beside: LOCK, peers: PYTHON_PEERS, ..row("python_span", "Python `with span(..)`", Some(1.0)) },
+    Row { beside: LOCK, ..row("python_in_task", "The same in an asyncio task", Some(1.0)) },
+    Row { beside: LOCK, ..row("python_fields", "The same with three fields", None) },
+    Row { beside: LOCK, ..row("python_new_names", "The same with an f-string for its name", None) },
+    Row { peers: PYTHON_PEERS, ..row("python_decorator", "Python decorator, added", Some(3.0)) },
+    Row { settings: OFF.settings, ..row("python_decorator_off", "Python decorator, added when off", Some(1.0)) },
+    Row { beside: Beside::Unit("ns"), ..row("python_members", "Python: naming 64 members", Some(1500.0)) },
+    Row { beside: Beside::Unit("ns"), ..row("python_member_ids", "The same by their ids", Some(1500.0)) },
     row("request_event", "Request event", Some(1.0)),
     row("request_whole", "Request: made, arrived, a state, a token, finished", None),
     row("members_plain", "Naming a step's 64 members", Some(10.0)),
@@ -101,7 +115,7 @@ fn main() {
     for row in ROWS.iter().filter(|row| is_wanted(row.case)) {
         let (measured, folder) = programs::tickline(row.case, row.settings);
         print_row(row, "Tickline", &measured, row.target);
-        for peer in row.peers.iter().filter(|_| flags.is_empty()) {
+        for peer in row.peers.iter().filter(|peer| flags.is_empty() && bindings::has_peer(peer)) {
             print_row(row, peer, &programs::peer(peer, row.case), None);
         }
         if row.case == "flat_out" {

@@ -10,9 +10,9 @@ use tempfile::TempDir;
 use tickline_benches::Measured;
 use tickline_timeline::{Capture, Chunk, Sample, Sink, Slice, Timeline};
 
-use crate::tracy;
+use crate::{bindings, tracy};
 
-const HERE: &str = env!("CARGO_MANIFEST_DIR");
+pub const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn build() {
     for (folder, what) in [(".", &["--bins"][..]), ("..", &["--bin", "tickline", "--example", "server"])] {
@@ -22,7 +22,7 @@ pub fn build() {
     }
 }
 
-fn target(folder: &str) -> PathBuf {
+pub fn target(folder: &str) -> PathBuf {
     Path::new(HERE).join(folder).join("target")
 }
 
@@ -46,7 +46,7 @@ fn recorded(folder: &Path) -> u64 {
         const DRAWS: bool = false;
 
         fn slice(&mut self, slice: &Slice<'_>) {
-            self.0 += u64::from(!slice.is_derived());
+            self.0 += u64::from(!slice.is_derived() && slice.site.domain != "Python");
         }
 
         fn sample(&mut self, sample: &Sample<'_>) {
@@ -67,7 +67,7 @@ fn recorded(folder: &Path) -> u64 {
 /// Runs a case of Tickline's, and counts what reached the disk. Returns the folder of the recording too.
 pub fn tickline(case: &str, settings: &[(&str, &str)]) -> (Measured, TempDir) {
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let mut command = program(".", "tickline_cases");
+    let mut command = bindings::command(case).unwrap_or_else(|| program(".", "tickline_cases"));
     command.arg(case).envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0")]).envs(settings.iter().copied());
     let measured = measured(command.env("TICKLINE_DIR", folder.path()).spawn().expect("the case starts"));
     (Measured { recorded: Some(recorded(folder.path())), ..measured }, folder)
@@ -80,7 +80,8 @@ pub fn timeline(folder: &Path) -> Timeline {
 
 pub fn peer(peer: &str, case: &str) -> Measured {
     if peer != "tracy-client" {
-        return measured(program(".", "peer_cases").arg(format!("{peer} {case}")).spawn().expect("the case starts"));
+        let mut command = bindings::command(case).unwrap_or_else(|| program(".", "peer_cases"));
+        return measured(command.arg(format!("{peer} {case}")).spawn().expect("the case starts"));
     }
     let port = tracy::free_port().expect("a free port");
     let child =

@@ -36,7 +36,7 @@ const MAX_STEPS: usize = 256;
 #[repr(C)]
 pub struct tickline_site {
     /// Null until the first use. Then it points at a `uint32_t`, which is 0 while the site is off.
-    pub gate: AtomicPtr<c_void>,
+    pub gate: *mut c_void,
     /// Null if each call brings one.
     pub name: *const c_char,
     /// Null or empty for none.
@@ -71,20 +71,21 @@ pub type tickline_id = u64;
 pub(crate) unsafe fn resolve(site: *mut tickline_site, kind: SiteKind) -> Option<&'static Site> {
     /// Threads that race here leave a harmless second site.
     #[cold]
-    unsafe fn make(site: &tickline_site, kind: SiteKind) -> &'static Site {
-        // SAFETY: the caller keeps the crate's rule.
-        let [name, domain, file] = [site.name, site.domain, site.file].map(|start| unsafe { text(start) });
-        let level = *[Level::Core, Level::Normal, Level::Detail].get(site.level as usize).unwrap_or(&Level::Verbose);
-        let location = (file.as_deref().unwrap_or_default(), site.line);
+    unsafe fn make(site: *const tickline_site, gate: &AtomicPtr<c_void>, kind: SiteKind) -> &'static Site {
+        // SAFETY: the caller keeps the crate's rule. The gate, which others may be setting, is not read.
+        let ([name, domain, file], line, level) =
+            unsafe { ([(*site).name, (*site).domain, (*site).file].map(|it| text(it)), (*site).line, (*site).level) };
+        let level = *[Level::Core, Level::Normal, Level::Detail].get(level as usize).unwrap_or(&Level::Verbose);
+        let location = (file.as_deref().unwrap_or_default(), line);
         let made = foreign::site(kind, name.as_deref(), &domain.unwrap_or_default(), level, location, &[]);
         // Release pairs with the Acquire below and in the header: the site is complete.
-        site.gate.store(std::ptr::from_ref(made).cast_mut().cast(), Release);
+        gate.store(std::ptr::from_ref(made).cast_mut().cast(), Release);
         made
     }
     // SAFETY: the caller keeps the crate's rule, and only `make` sets the gate, to a site that is never freed.
     unsafe {
-        let site = site.as_ref()?;
-        Some(site.gate.load(Acquire).cast::<Site>().as_ref().unwrap_or_else(|| make(site, kind)))
+        let gate = AtomicPtr::from_ptr(&raw mut (*std::ptr::NonNull::new(site)?.as_ptr()).gate);
+        Some(gate.load(Acquire).cast::<Site>().as_ref().unwrap_or_else(|| make(site, gate, kind)))
             .filter(|it| it.kind == kind)
     }
 }

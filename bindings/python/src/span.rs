@@ -206,7 +206,8 @@ impl State {
 impl Open {
     #[inline(always)]
     fn end(self, py: Python<'_>) {
-        if !self.step.is_some_and(|step| step.release(py)) {
+        if !self.step.is_some_and(|step| step.release(py)) && self.id != 0 {
+            strand::join(py);
             foreign::end(self.id);
         }
     }

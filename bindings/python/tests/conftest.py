@@ -26,7 +26,9 @@ class Trace:
         self.events = sorted(json.loads(path.read_text())["traceEvents"], key=lambda event: event.get("ts", 0))
         self.slices = [event for event in self.events if event["ph"] in "XI" and event["name"] != "gc"]
         self.tracks = {
-            (event["pid"], event["tid"]): event["args"]["name"] for event in self.events if event["name"] == "thread_name"
+            (event["pid"], event["tid"]): event["args"]["name"]
+            for event in self.events
+            if event["name"] == "thread_name"
         }
 
     def all(self, name):

@@ -13,6 +13,12 @@ pub struct Header {
     pub boot_id: String,
     /// The process id, as the process saw it.
     pub pid: u32,
+    /// Tells the process from others with its boot id and pid. Each copy of Tickline in it gives the same.
+    #[serde(default)]
+    pub instance: String,
+    /// The name of its executable.
+    #[serde(default)]
+    pub program: String,
     /// The process's name when the segment began.
     pub label: String,
     /// Set by `tickline run`, to tell its captures from others in the directory.

@@ -111,7 +111,7 @@ impl Spans {
             // Without its children, all of a step would pass for its own time.
             (step, self_ns) = (Some(own), if has_inside { self_ns } else { 0 });
         }
-        if let Some(site) = step.map(|step| (slice.process.index, step.site))
+        if let Some(site) = step.map(|step| (slice.step_process, step.site))
             && stats.step_sites.last() != Some(&site)
         {
             stats.step_sites.retain(|&other| other != site);

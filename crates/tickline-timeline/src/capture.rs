@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tickline_format::{Header, Reading, Record, Segment, segment_index};
 
+use crate::placement::Placement;
 use crate::{Error, Timeline};
 
 /// The segments of one capture.
@@ -18,7 +19,9 @@ pub struct Capture {
     /// The size of its segments.
     pub bytes: u64,
     pub(crate) segments: Vec<PathBuf>,
-    last: Reading,
+    pub(crate) last: Reading,
+    /// Set by its timeline.
+    pub(crate) placement: Placement,
 }
 
 impl Capture {
@@ -30,7 +33,14 @@ impl Capture {
             match read_to_end(segment) {
                 Ok((header, last)) => {
                     let bytes = segments.iter().filter_map(|segment| segment.metadata().ok()).map(|it| it.len()).sum();
-                    return Ok(Self { path: path.to_owned(), header, bytes, segments, last });
+                    return Ok(Self {
+                        path: path.to_owned(),
+                        header,
+                        bytes,
+                        segments,
+                        last,
+                        placement: Placement::default(),
+                    });
                 }
                 Err(cause) => failure = Error::Recording { path: segment.clone(), cause },
             }

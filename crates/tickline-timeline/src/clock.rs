@@ -1,9 +1,10 @@
 //! Ticks to nanoseconds, along the readings that the chunks carry.
 
+use std::sync::Arc;
+
 use tickline_format::Reading;
 
-/// Far above any real time, and low enough that sums of times cannot overflow.
-const LATEST: u64 = 1 << 60;
+use crate::mapping::{LATEST, Mapping};
 
 #[derive(Clone, Copy)]
 struct Point {
@@ -40,29 +41,34 @@ impl Line {
 
 /// Readings are milliseconds apart, so the mapping follows the system's clock as that is slewed.
 pub(crate) struct Clock {
+    /// From the host's monotonic time to the timeline's.
+    host: Arc<Mapping>,
+    /// From ticks to the timeline's time. Where a process has several copies of the library, each one's own readings
+    /// would put its spans some nanoseconds beside those of the others.
+    shared: Option<Arc<Mapping>>,
     origin: Point,
-    origin_monotonic_ns: u64,
     latest: Point,
     /// From the reading before the latest, to the latest.
     recent: Line,
     /// From the origin to the start of `recent`.
     earlier: Line,
+    /// `recent` holds from these ticks on.
+    recent_since: u64,
 }
 
 impl Clock {
-    /// `origin` is at `origin_ns` on the timeline.
-    pub(crate) fn new(origin: Reading, origin_ns: u64) -> Self {
-        let point = Point { ticks: origin.ticks, ns: origin_ns.min(LATEST) };
+    pub(crate) fn new(origin: Reading, host: Arc<Mapping>, shared: Option<Arc<Mapping>>) -> Self {
+        let point = Point { ticks: origin.ticks, ns: host.at(origin.monotonic_ns) };
         let flat = Line::between(point, point);
-        Self { origin: point, origin_monotonic_ns: origin.monotonic_ns, latest: point, recent: flat, earlier: flat }
+        Self { host, shared, origin: point, latest: point, recent: flat, earlier: flat, recent_since: u64::MAX }
     }
 
     pub(crate) fn learn(&mut self, reading: Reading) {
-        let since_origin = reading.monotonic_ns.saturating_sub(self.origin_monotonic_ns).min(LATEST);
-        let point = Point { ticks: reading.ticks, ns: self.origin.ns + since_origin };
+        let point = Point { ticks: reading.ticks, ns: self.host.at(reading.monotonic_ns) };
         if point.ticks > self.latest.ticks && point.ns > self.latest.ns {
             self.earlier = Line::between(self.origin, self.latest);
             self.recent = Line::between(self.latest, point);
+            self.recent_since = if self.shared.is_some() { u64::MAX } else { self.latest.ticks };
             self.latest = point;
         }
     }
@@ -74,7 +80,12 @@ impl Clock {
 
     #[inline(always)]
     pub(crate) fn at(&self, ticks: u64) -> u64 {
-        if ticks >= self.recent.from.ticks { self.recent.at(ticks) } else { self.earlier.at(ticks) }
+        if ticks >= self.recent_since { self.recent.at(ticks) } else { self.at_other(ticks) }
+    }
+
+    #[inline(never)]
+    fn at_other(&self, ticks: u64) -> u64 {
+        self.shared.as_ref().map_or_else(|| self.earlier.at(ticks), |shared| shared.at(ticks))
     }
 
     /// For a sum of lengths that lie anywhere in the capture.

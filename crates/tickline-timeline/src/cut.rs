@@ -110,7 +110,7 @@ impl<S: Sink> Sink for Within<'_, S> {
         let is_wanted = |focus: &Focus| match slice.request {
             Some(key) => focus.keys.contains(&key),
             None if slice.is_derived() || focus.batches.contains(&(process, slice.serial)) => true,
-            None => slice.step.is_some_and(|step| focus.steps.contains(&(process, step))),
+            None => slice.step.is_some_and(|step| focus.steps.contains(&(slice.step_process, step))),
         };
         if let Some(drawn) =
             self.cut.clip(slice.drawn, slice.depth).filter(|_| self.cut.request.as_ref().is_none_or(is_wanted))

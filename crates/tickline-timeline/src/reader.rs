@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use tickline_format::{Error, Segment};
 
-use crate::clock::Clock;
 use crate::process::State;
 use crate::{Capture, Interval, Lost, LostTo, Process, Sink, Summary};
 
@@ -29,9 +28,8 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(capture: &'a Capture, process: Process, base_ns: u64) -> Self {
-        let origin = capture.header.origin;
-        let state = State::new(process, Clock::new(origin, origin.wall_ns - base_ns));
+    pub(crate) fn new(capture: &'a Capture, process: Process) -> Self {
+        let state = State::new(process, capture);
         Self {
             capture,
             unread: capture.segments.iter(),
@@ -108,8 +106,13 @@ impl<'a> Reader<'a> {
         } else if self.gap.is_none() {
             return Ok(true);
         }
-        self.state.clock.learn(chunk.head.reading);
+        self.state.begin_chunk(chunk.head.reading);
         self.state.restating_after = self.gap.as_ref().map(|gap| gap.since);
+        if self.state.has_neighbours() {
+            return chunk
+                .for_each(|ticks, record| self.state.apply_among_neighbours(ticks, record, sink))
+                .map(|()| true);
+        }
         chunk.for_each(
             #[inline(always)]
             |ticks, record| self.state.apply(ticks, record, sink),

@@ -44,7 +44,7 @@ pub struct Process {
     pub index: usize,
     /// From 0. Captures that overlap in time, directly or through others, are one run.
     pub run: usize,
-    /// The real one, unless another process of the timeline has it too.
+    /// The real one, unless another process of the timeline has it too. The copies of Tickline in one process share it.
     pub pid: u32,
     /// Its label, with its host and real pid where those tell it from others.
     pub name: String,

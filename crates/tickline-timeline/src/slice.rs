@@ -73,6 +73,8 @@ pub struct Slice<'a> {
     pub outcome: Outcome,
     /// The step that covered its begin.
     pub step: Option<StepRef>,
+    /// The [`Process::index`] of that step, which another copy of Tickline in the process may have recorded.
+    pub step_process: usize,
     /// It is not drawn inside that step, because it ran on another thread or task.
     pub is_away_from_step: bool,
     /// It took longer than its limit.

@@ -14,6 +14,9 @@ const FIRST_LANE_TID: u32 = 10_000_000;
 
 /// Viewers sort tracks by id, so each family takes its ids from a range of its own.
 const TIDS_IN_RANGE: u32 = 10_000;
+/// Together they keep ids below 2^31.
+const RANGES: u32 = 20_000;
+const MAX_COPIES: u32 = 10;
 
 /// The first lanes of a family are filled from the top, which reads best. Further ones are found by their last edge.
 const TOP_LANES: usize = 32;
@@ -92,9 +95,15 @@ pub(crate) struct Tracks {
     families: HashMap<Family, Lanes>,
     created: u64,
     tid_ranges: u32,
+    first_lane_tid: u32,
 }
 
 impl Tracks {
+    /// The copies of the library in a process share its threads, and each has lanes of its own.
+    pub(crate) fn new(copy: u32) -> Self {
+        Self { first_lane_tid: FIRST_LANE_TID + copy % MAX_COPIES * RANGES * TIDS_IN_RANGE, ..Self::default() }
+    }
+
     #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<&Track> {
         self.all.get(index)
@@ -163,10 +172,10 @@ impl Tracks {
                 Family::Requests if lanes.count == 0 => 1,
                 _ => {
                     self.tid_ranges += 1;
-                    2 + (self.tid_ranges - 1) % ((i32::MAX as u32 - FIRST_LANE_TID) / TIDS_IN_RANGE - 2)
+                    2 + (self.tid_ranges - 1) % (RANGES - 2)
                 }
             };
-            lanes.last_tid = FIRST_LANE_TID + range * TIDS_IN_RANGE;
+            lanes.last_tid = self.first_lane_tid + range * TIDS_IN_RANGE;
         }
         lanes.count += 1;
         lanes.last_tid += 1;

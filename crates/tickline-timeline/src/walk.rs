@@ -1,8 +1,11 @@
 //! Several captures on one scale of time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashSet};
+use std::collections::{BTreeSet, BinaryHeap};
+use std::sync::Arc;
 
+use crate::mapping::{Knot, LATEST};
+use crate::placement::{self, Placement};
 use crate::reader::Reader;
 use crate::{Capture, Error, Lost, Process, Sink};
 
@@ -25,28 +28,16 @@ pub struct Summary {
 }
 
 impl Timeline {
-    /// Gives each capture a pid and a name that no other has.
+    /// Gives each process a pid and a name that no other has.
     pub fn new(mut captures: Vec<Capture>) -> Self {
         captures.sort_by_key(|capture| capture.header.origin.wall_ns);
         let base_ns = captures.first().map_or(0, |first| (first.header.origin.wall_ns / 1000).saturating_sub(1) * 1000);
-        let has_one_host = captures.iter().all(|capture| capture.header.host == captures[0].header.host);
-        let mut pids = HashSet::new();
-        let mut spare_pids = 5_000_001..;
-        let (mut run, mut run_end) = (0, None);
-        let mut process = |index, capture: &Capture| {
-            run += usize::from(run_end.is_some_and(|end| end < capture.wall_ns().start));
-            run_end = run_end.max(Some(capture.wall_ns().end));
-            let header = &capture.header;
-            let candidates = [header.pid].into_iter().filter(|pid| (1..1 << 31).contains(pid));
-            let pid = candidates.chain(&mut spare_pids).find(|&pid| pids.insert(pid)).unwrap_or(1);
-            let label = if header.label.is_empty() { "process" } else { &header.label };
-            let is_plain = has_one_host && pid == header.pid;
-            let name =
-                if is_plain { label.to_owned() } else { format!("{label} ({}, pid {})", header.host, header.pid) };
-            Process { index, run, pid, name }
-        };
-        let processes: Vec<_> = captures.iter().enumerate().map(|(index, capture)| process(index, capture)).collect();
-        Self { base_ns, captures: captures.into_iter().zip(processes).collect() }
+        for capture in &mut captures {
+            let origin = capture.header.origin;
+            let knot = Knot { from: origin.monotonic_ns, to: (origin.wall_ns - base_ns).min(LATEST), error: 0 };
+            capture.placement = Placement { host: Arc::new([knot].into_iter().collect()), ..Placement::default() };
+        }
+        Self { base_ns, captures: placement::place(captures) }
     }
 
     /// What one or more of its systems do not measure.
@@ -57,7 +48,7 @@ impl Timeline {
 
     /// The time at which its last capture ends.
     pub fn end(&self) -> u64 {
-        self.captures.iter().map(|(capture, _)| capture.wall_ns().end - self.base_ns).max().unwrap_or(0)
+        self.captures.iter().map(|(capture, _)| capture.time().end).max().unwrap_or(0)
     }
 
     /// How many captures it has.
@@ -73,11 +64,8 @@ impl Timeline {
     /// Reads everything into `sink`, taking turns so that no process runs more than a chunk ahead of another.
     pub fn walk(&self, sink: &mut impl Sink, mut progress: impl FnMut(u64)) -> Result<Summary, Error> {
         let mut summary = Summary::default();
-        let mut readers: Vec<_> = self
-            .captures
-            .iter()
-            .map(|(capture, process)| Some(Reader::new(capture, process.clone(), self.base_ns)))
-            .collect();
+        let mut readers: Vec<_> =
+            self.captures.iter().map(|(capture, process)| Some(Reader::new(capture, process.clone()))).collect();
         let mut turns: BinaryHeap<_> = readers.iter().flatten().map(Reader::now).zip(0..).map(Reverse).collect();
         while let Some(Reverse((_, index))) = turns.pop() {
             let Some(mut reader) = Option::take(&mut readers[index]) else { continue };

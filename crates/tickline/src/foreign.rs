@@ -11,7 +11,7 @@ use tickline_format::fields::{self, MAX_RECORD_BYTES, MAX_TEXT_BYTES};
 
 use crate::entry::kind;
 use crate::future::FutureSpan;
-use crate::local::local;
+use crate::local::{Stake, local};
 use crate::process::{self, Process};
 use crate::request::record_members;
 use crate::site::Site;
@@ -174,6 +174,9 @@ pub fn join_strand(strand: u64) {
             let own = if strand == 0 || scopes.len() == 1 { None } else { scopes.remove(&strand) };
             local().set_scope(own.or(scopes.get(&0).copied()).unwrap_or(Scope::NONE));
         });
+        if is_recording() {
+            local().tell_context(Stake::Detail);
+        }
     }
 
     if local().strand() != strand {

@@ -90,6 +90,19 @@ pub(crate) fn host_name() -> String {
     String::from_utf8_lossy(until_nul(&buffer)).into_owned()
 }
 
+/// The process's pid namespace, and the 22nd column of its `stat`, which is when it started. Empty without `/proc`.
+pub(crate) fn instance() -> String {
+    let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let started = stat.rsplit_once(") ").and_then(|(_, after_name)| after_name.split(' ').nth(19));
+    format!("{}{}", namespace.display(), started.unwrap_or_default())
+}
+
+pub(crate) fn program() -> String {
+    let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    path.file_name().unwrap_or("program".as_ref()).to_string_lossy().into_owned()
+}
+
 fn until_nul(buffer: &[u8]) -> &[u8] {
     CStr::from_bytes_until_nul(buffer).map_or(buffer, CStr::to_bytes)
 }

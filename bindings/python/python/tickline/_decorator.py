@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import sys
+from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
 
+from ._forwarding import forwarding
 from ._native import Site
+from ._relay import shown_as_relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncGenerator, Callable, Generator
+    from collections.abc import Callable, Generator
     from typing import Any, TypeVar, overload
 
     from ._native import Level
@@ -54,7 +56,7 @@ def profile_span(function: Any = None, /, *, name: str | None = None, domain: st
     if flags & _ASYNC_GENERATOR:
         return update_wrapper(_async_generator(site, function), function)
     driver = _generator(site, function, flags) if flags & _GENERATOR else None
-    wrapper = update_wrapper(site.wrap(function, driver), function)
+    wrapper = shown_as_relay(update_wrapper(site.wrap(function, driver), function), function, driver is not None)
     # What is not a function does not bind to an instance, and must not begin to.
     return wrapper if hasattr(type(function), "__get__") else update_wrapper(partial(wrapper), function)
 
@@ -77,27 +79,9 @@ def _generator(site: Site, function: Callable[..., Any], flags: int) -> Callable
 
 
 def _async_generator(site: Site, function: Callable[..., Any]) -> Callable[..., Any]:
-    async def run(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+    @contextmanager
+    def begin(*args: Any, **kwargs: Any) -> Generator[tuple[Any, Any], None, None]:
         with site.lane() as lane:
-            items = function(*args, **kwargs)
-            # The loop closes what it knows of at its end. It must not close `items` while this is closing it too.
-            hooks = sys.get_asyncgen_hooks()
-            sys.set_asyncgen_hooks(None, lambda _: None)
-            try:
-                resumption = items.asend(None)
-            finally:
-                sys.set_asyncgen_hooks(*hooks)
-            while True:
-                try:
-                    item = await lane.drive(resumption)
-                except StopAsyncIteration:
-                    return
-                try:
-                    resumption = items.asend((yield item))
-                except GeneratorExit:
-                    await lane.drive(items.aclose())
-                    raise
-                except BaseException as error:
-                    resumption = items.athrow(error)
+            yield function(*args, **kwargs), lane.drive
 
-    return run
+    return forwarding(begin)

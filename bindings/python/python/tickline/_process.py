@@ -21,13 +21,13 @@ _SETTLING_SECONDS = 0.1
 
 
 def attach() -> None:
-    _native.name_program(_program())
+    _native.name_program(program())
     gc.callbacks.append(_native.on_collection)
     _finish_before_exit()
     when_imported("multiprocessing.process", _settle_before_terminate)
 
 
-def _program() -> str:
+def program() -> str:
     """The script or module. `sys.argv` does not know a module until it has been found."""
     words = iter(sys.orig_argv[1:])
     for word in words:

@@ -37,12 +37,12 @@ pub(super) struct Canvas {
 }
 
 impl Canvas {
-    pub(super) fn new(process: Process) -> Self {
+    pub(super) fn new(process: Process, copy: u32) -> Self {
         let site = |&(name, domain, keys): &(Option<&str>, &str, &[&str])| {
             let (name, keys) = (name.map(String::from), keys.iter().copied().map(String::from).collect());
             Some(Site { kind: SiteKind::Span, name, domain: domain.to_owned(), file: String::new(), line: 0, keys })
         };
-        Self { process, tracks: Tracks::default(), sites: DERIVED.iter().map(site).collect(), slices: Cell::new(0) }
+        Self { process, tracks: Tracks::new(copy), sites: DERIVED.iter().map(site).collect(), slices: Cell::new(0) }
     }
 
     #[inline(always)]
@@ -91,6 +91,7 @@ impl Canvas {
             busy_ns: None,
             outcome: Outcome::Ended,
             step: None,
+            step_process: self.process.index,
             is_away_from_step: false,
             is_slow: false,
             is_kept: false,

@@ -1,27 +1,30 @@
 //! The records of one process to its slices.
 
 mod canvas;
+mod neighbours;
 mod requests;
 mod spans;
 mod visits;
 
 use canvas::{Canvas, Derived};
 use foldhash::HashMap;
+use neighbours::Neighbours;
 pub(crate) use requests::Names;
 use requests::Requests;
 use spans::{Link, Open};
 use tickline_format::fields::{self, Value};
-use tickline_format::{LossCause, MAX_TASKS, Record, SpanRef, StepRef};
+use tickline_format::{LossCause, MAX_TASKS, Reading, Record, SpanRef, StepRef};
 use visits::Visit;
 
 use crate::clock::Clock;
-use crate::{Interval, Lost, LostTo, Outcome, Process, Sink};
+use crate::{Capture, Interval, Lost, LostTo, Outcome, Process, Sink};
 
 /// The most bytes of members that one span keeps, which is some 100,000 of them.
 const MAX_MEMBER_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct Thread {
+    tid: u32,
     track: usize,
     /// Its open spans, outermost first.
     stack: Vec<usize>,
@@ -72,17 +75,26 @@ pub(crate) struct State {
     current: Option<(u32, Thread)>,
     threads: HashMap<u32, Thread>,
     tasks: Tasks,
+    /// Set if the process has other copies of the library.
+    neighbours: Option<Box<Neighbours>>,
+    /// The step of such a copy that covers what is beginning.
+    lent_step: Option<std::rc::Rc<neighbours::Step>>,
 }
 
 impl State {
-    pub(crate) fn new(process: Process, clock: Clock) -> Self {
+    pub(crate) fn new(process: Process, capture: &Capture) -> Self {
+        let (clock, placement) = (capture.clock(), &capture.placement);
+        let neighbours =
+            placement.shared.clone().map(|shared| Neighbours::new(&placement.neighbours, shared, clock.now()));
         Self {
+            neighbours: neighbours.map(Box::new),
+            lent_step: None,
             clock,
             events: 0,
             lost: Vec::new(),
             has_ended: false,
             restating_after: None,
-            canvas: Canvas::new(process),
+            canvas: Canvas::new(process, placement.copy),
             requests: Requests::default(),
             open: Vec::new(),
             unused: Vec::new(),
@@ -95,6 +107,38 @@ impl State {
 
     pub(crate) fn process(&self) -> &Process {
         &self.canvas.process
+    }
+
+    pub(crate) fn begin_chunk(&mut self, reading: Reading) {
+        self.clock.learn(reading);
+        self.neighbours.iter_mut().for_each(|neighbours| neighbours.read_ahead(self.clock.now()));
+    }
+
+    pub(crate) fn has_neighbours(&self) -> bool {
+        self.neighbours.is_some()
+    }
+
+    /// As `apply`, in a process with other copies of the library.
+    #[inline(never)]
+    pub(crate) fn apply_among_neighbours(
+        &mut self,
+        ticks: u64,
+        record: Record<'_>,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        let (Record::Begin { .. } | Record::End { .. } | Record::Detach { .. } | Record::Suspend { .. }) = record
+        else {
+            return self.apply(ticks, record, sink);
+        };
+        let thread = &self.current.as_ref()?.1;
+        let (covered, step) = self.neighbours.as_mut()?.reach(thread.tid, self.clock.at(ticks));
+        thread.stack.last().inspect(|&&span| self.open[span].cover(covered));
+        self.lent_step = step.filter(|_| thread.step.is_none());
+        self.apply(ticks, record, sink)?;
+        self.lent_step = None;
+        let thread = &self.current.as_ref()?.1;
+        self.neighbours.as_mut()?.set_innermost(thread.tid, thread.stack.last().map(|&span| self.open[span].start));
+        Some(())
     }
 
     /// Returns `None` for a record that makes no sense where it stands.
@@ -124,7 +168,8 @@ impl State {
             Record::Thread { number, tid, name } => {
                 self.put_thread_back();
                 let thread = self.threads.remove(&number);
-                let new_thread = || Thread { track: self.canvas.tracks.add_thread(tid, name), ..Thread::default() };
+                let new_thread =
+                    || Thread { tid, track: self.canvas.tracks.add_thread(tid, name), ..Thread::default() };
                 self.current = Some((number, thread.unwrap_or_else(new_thread)));
             }
             Record::Switch(number) => {

@@ -1,12 +1,14 @@
 //! Pairs each end with its begin, and each span with its parents.
 
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 use tickline_format::{SiteKind, SpanRef, StepRef, Usage};
 
 use super::State;
 use super::canvas::Canvas;
+use super::neighbours::Step;
 use super::visits::Visited;
 use crate::tracks::{Drawn, Family, Place};
 use crate::{Interval, Outcome, Sample, Sink, Slice};
@@ -40,6 +42,8 @@ pub(super) struct Open {
     is_partial: bool,
     step: Option<StepRef>,
     is_in_kept_step: bool,
+    /// A step of another copy of the library, where this copy has none.
+    lent_step: Option<Rc<Step>>,
     pub(super) is_away_from_step: bool,
     /// The future that was being polled when it began.
     pub(super) task: Option<Link>,
@@ -48,6 +52,23 @@ pub(super) struct Open {
     open_children: u32,
     covered_since: u64,
     covered: u64,
+}
+
+impl Open {
+    /// Takes time out of its self time, unless a child is doing so already.
+    pub(super) fn cover(&mut self, ns: u64) {
+        self.covered = self.covered.saturating_add(if self.open_children == 0 { ns } else { 0 });
+    }
+}
+
+/// A slice as it is under a step of another copy, which may have left its inside out. Steps are always given.
+#[cold]
+fn under<'a>(step: &Step, slice: Slice<'a>) -> Option<Slice<'a>> {
+    let (step_process, is_in_kept_step) = (step.process, !step.is_sampled);
+    match slice.site.kind {
+        SiteKind::Step => Some(slice),
+        _ => (!step.is_thinned()).then_some(Slice { step: Some(step.step), step_process, is_in_kept_step, ..slice }),
+    }
 }
 
 /// What lies around something that begins on the current thread.
@@ -126,6 +147,9 @@ impl State {
         self.last_serial += 1;
         let open = &mut self.open[span];
         open.is_in_kept_step = self.current.as_ref().is_some_and(|(_, thread)| thread.is_in_kept_step);
+        if self.neighbours.is_some() {
+            open.lent_step.clone_from(&self.lent_step);
+        }
         open.fields.clear();
         open.members.clear();
         if !fields.is_empty() {
@@ -174,7 +198,8 @@ impl State {
         let time = Interval { start: at, end: at };
         let drawn = if S::DRAWS { self.canvas.tracks.moment(track, at) } else { Drawn { track, time, depth: 0 } };
         let plain = self.canvas.slice(site_index, fields, time, drawn)?;
-        sink.slice(&Slice { outcome: Outcome::Moment, step, is_away_from_step, ..plain });
+        let slice = Slice { outcome: Outcome::Moment, step, is_away_from_step, ..plain };
+        self.lent_step.as_ref().map_or(Some(slice), |step| under(step, slice)).inspect(|slice| sink.slice(slice));
         Some(())
     }
 
@@ -351,7 +376,12 @@ impl State {
             names: Some(&self.requests.names),
             ..plain
         };
-        sink.slice(&slice);
+        if let Some(step) = &open.lent_step {
+            let Some(slice) = under(step, slice) else { return };
+            sink.slice(&slice);
+        } else {
+            sink.slice(&slice);
+        }
         if S::DRAWS && !open.members.is_empty() {
             let batch = slice.anchor();
             self.requests.served(&open.members, batch, &self.canvas.process, sink);

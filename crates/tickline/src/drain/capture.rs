@@ -64,6 +64,8 @@ impl Capture {
             host: os::host_name(),
             boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
             pid: std::process::id(),
+            instance: os::instance(),
+            program: os::program(),
             label: config.settings.label.clone(),
             run: config.run.clone(),
             clock: clock::name().to_owned(),

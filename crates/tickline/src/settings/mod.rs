@@ -111,8 +111,6 @@ impl Config {
             .filter(|(_, text)| !text.is_empty())
             .collect();
         let start_dir = std::env::current_dir().unwrap_or_default();
-        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
-        let program = program.file_name().unwrap_or("program".as_ref());
         let mut config = Self {
             settings: Settings::default(),
             version: 0,
@@ -123,7 +121,7 @@ impl Config {
             file_seen: file::Contents::Missing,
             file_values: BTreeMap::new(),
             assignments: Vec::new(),
-            program: PROGRAM.load().as_deref().cloned().unwrap_or_else(|| program.to_string_lossy().into_owned()),
+            program: PROGRAM.load().as_deref().cloned().unwrap_or_else(crate::os::program),
             rank: variables.get("RANK").cloned(),
             start_dir,
         };

@@ -34,6 +34,12 @@ def install() -> None:
             _use_preset_on_import(name)
 
 
+def install_if_configured() -> None:
+    """For vLLM, which loads the plugins of every installed package."""
+    if any(name.startswith(("TICKLINE", "SERVICE_PROF_CONFIG_PATH", "PROFILING_SYMBOLS_PATH")) for name in os.environ):
+        install()
+
+
 def _use_preset_on_import(name: str) -> None:
     def use(_module: object) -> None:
         from ._setup import use_preset

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import sys
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, update_wrapper
 from types import ModuleType
 from typing import Any
 
+from .._forwarding import forwarding
 from .._imports import when_imported
 
 Function = Callable[..., Any]
@@ -85,20 +85,11 @@ def intercept(function: Function, interceptor: Interceptor) -> Function:
             result = call.return_value = yield from run(call)
         return result
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+    @contextmanager
+    def begin_async_generator(*args: Any, **kwargs: Any) -> Generator[tuple[Any, Any], None, None]:
         call = Call(function, args, kwargs) if wants(args) else None
         with around(call) if call else nullcontext():
-            inner = run(call) if call else function(*args, **kwargs)
-            resumed = _first_step(inner)
-            while True:
-                try:
-                    item = await resumed
-                except StopAsyncIteration:
-                    return
-                try:
-                    resumed = inner.asend((yield item))
-                except BaseException as error:  # noqa: BLE001
-                    resumed = inner.athrow(error)
+            yield run(call) if call else function(*args, **kwargs), lambda resumption: resumption
 
     wrapper: Function = plain
     if inspect.iscoroutinefunction(function):
@@ -106,20 +97,10 @@ def intercept(function: Function, interceptor: Interceptor) -> Function:
     elif inspect.isgeneratorfunction(function):
         wrapper = generator
     elif inspect.isasyncgenfunction(function):
-        wrapper = async_generator
+        wrapper = forwarding(begin_async_generator)
     # torch.compile keeps its results by code object, and gives up on one that has too many.
     wrapper.__code__ = wrapper.__code__.replace()
     return update_wrapper(wrapper, function)
-
-
-def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
-    """Starts it unseen by the event loop, which at its end would close it and its wrapper at the same time."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, lambda _: None)
-    try:
-        return inner.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
 
 
 _is_compiling: Callable[[], bool] = bool

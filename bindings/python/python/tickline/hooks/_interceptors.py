@@ -16,7 +16,6 @@ from ._calls import Call, Function, Interceptor, intercept
 from ._expressions import as_field
 from ._file import Attribute, Hook
 from ._problems import HookError, Reporting, describe, report
-from ._relay import show_as_relay
 
 MOST_FAILURES = 5
 
@@ -29,7 +28,6 @@ def hooked(function: Function, hook: Hook, classes: set[type] | None) -> Functio
         wrapper = intercept(function, _Timer(hook))
     else:
         wrapper = tickline.profile_span(name=hook.name, domain=hook.domain, level=hook.level)(function)
-        show_as_relay(wrapper, function)
     if hook.caller or classes:
         wrapper = intercept(function, _Filter(wrapper, hook.caller, classes))
     return wrapper

@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 
 from .._imports import matches, when_imported
 from .._native import log
-from .._process import _program
+from .._process import program
 from ._file import Hook, SymbolsFile
 from ._patching import attach
 from ._problems import HookError, report
@@ -35,7 +35,7 @@ _found: set[str] = set()
 
 def use_file(name: str) -> list[str] | None:
     """Returns the presets that the file asks for, or None if it cannot be read."""
-    if _program() == "tickline":
+    if program() == "tickline":
         return []
     path = Path(name).expanduser().absolute()
     is_first = os.environ.get(_ALREADY_READ) != str(path)
@@ -102,7 +102,7 @@ def _report_if_unreachable(hook: Hook, pid: int) -> None:
     if hook.symbol in _found or pid != os.getpid():
         return
     package = hook.module.partition(".")[0]
-    if hook.module == _program().removesuffix(".py"):
+    if hook.module == program().removesuffix(".py"):
         _miss(hook, _IS_THE_PROGRAM)
     elif "*" in hook.module and any(matches(hook.module, name) for name in sys.modules.copy()):
         _miss(hook, f"no module that this process imported has {hook.path}")

@@ -245,8 +245,8 @@ pub(crate) fn repository() -> &'static Path {
 
 /// Builds an example, and gives its path.
 pub(crate) fn example(name: &str) -> PathBuf {
-    // With the whole workspace and its tests chosen, the features agree with what is built already.
-    let arguments = ["build", "--quiet", "--workspace", "--tests", "--example", name];
+    // With the default packages and their tests chosen, the features agree with what is built already.
+    let arguments = ["build", "--quiet", "--tests", "--example", name];
     assert!(Command::new(env!("CARGO")).args(arguments).current_dir(repository()).status().unwrap().success());
     Path::new(TICKLINE).with_file_name("examples").join(name)
 }

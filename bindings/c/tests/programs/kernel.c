@@ -1,0 +1,6 @@
+#include <tickline.h>
+
+void kernel(void (*inside)(void)) {
+    TICKLINE_SPAN("c");
+    inside();
+}
