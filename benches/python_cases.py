@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import tickline
 
@@ -88,7 +88,7 @@ def added_by(decorator: Callable[[Any], Any], count: int = COUNT, is_recorded: b
     def calls(function: Callable[[int], int]) -> Loop:
         # Each needs code of its own, which the interpreter specialises to the one function.
         scope: dict[str, Any] = {"function": function}
-        exec("def loop(count):\n for index in range(count): function(index)", scope)
+        exec("def loop(count):\n for index in range(count): function(index)", scope)  # noqa: S102
         loop: Loop = scope["loop"]
         return loop
 
@@ -108,7 +108,6 @@ def members(make: Callable[[str], Any]) -> None:
 
 
 def peer(name: str) -> Callable[[str], Any]:
-    span: Callable[[str], Any]
     if name == "viztracer":
         tracer = __import__("viztracer").VizTracer(verbose=0, log_sparse=True)
         tracer.start()
@@ -121,7 +120,7 @@ def peer(name: str) -> Callable[[str], Any]:
         profiler = __import__("torch").profiler
         PROFILERS.append(profiler.profile(activities=[profiler.ProfilerActivity.CPU]).__enter__())
         span = profiler.record_function
-    return span
+    return cast("Callable[[str], Any]", span)
 
 
 PROFILERS: list[Any] = []

@@ -29,8 +29,11 @@ unsafe fn text<'a>(start: *const c_char) -> Option<Cow<'a, str>> {
 }
 
 unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
+    if start.is_null() {
+        return &[];
+    }
     // SAFETY: it is not null, so it has its count of items.
-    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
+    unsafe { std::slice::from_raw_parts(start, count) }
 }
 
 /// Begins a capture, if none is running.

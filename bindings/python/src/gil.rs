@@ -24,7 +24,6 @@ impl<T> GilCell<T> {
     ///
     /// No Python code may run while the reference lives, since that could let another thread in or come back here.
     #[inline(always)]
-    #[expect(clippy::mut_from_ref, reason = "the GIL makes it exclusive")]
     pub(crate) unsafe fn get<'a>(&'a self, _: Python<'a>) -> &'a mut T {
         // SAFETY: the caller has the GIL, and keeps it.
         unsafe { &mut *self.0.get() }

@@ -67,7 +67,8 @@ impl Form {
 
 static SLOTS: GilCell<[Option<Slot>; 1 << SLOT_BITS]> = GilCell::new([None; 1 << SLOT_BITS]);
 /// By form, level and the texts joined.
-static KNOWN: GilCell<Option<HashMap<(Form, u8, String), &'static Site>>> = GilCell::new(None);
+type Known = HashMap<(Form, u8, String), &'static Site>;
+static KNOWN: GilCell<Option<Known>> = GilCell::new(None);
 
 pub(crate) fn level(name: &str) -> PyResult<Level> {
     foreign::level(name)

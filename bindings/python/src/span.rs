@@ -220,7 +220,7 @@ unsafe extern "C" fn free(this: *mut ffi::PyObject) {
         Python::attach(|py| {
             let error = PyErr::take(py);
             open.end(py);
-            error.map(|error| error.restore(py));
+            error.into_iter().for_each(|error| error.restore(py));
         });
     }
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import pairwise
 
 import pytest
 from conftest import REPOSITORY, need
@@ -88,7 +89,7 @@ def test_python_c_and_rust_nest_on_one_thread(program, built):
     assert {it["args"]["name"] for it in run.trace.all("process_name")} == {"main.py"}
     rows = [run.row(name) for name in ("python", "c", "callback", "rust", "rust.inner")]
     collections = sum(row["total_ms"] for row in run.report["spans"] if row["name"] == "gc")
-    for outer, inner in zip(rows, rows[1:], strict=False):
+    for outer, inner in pairwise(rows):
         assert -collections - 1e-4 <= outer["self_ms"] - (outer["total_ms"] - inner["total_ms"]) <= 1e-4
 
     run = program.run(source, TICKLINE_EVERY_STEPS="4")

@@ -61,8 +61,18 @@ def test_fields_take_scalars_and_leave_other_objects_alone(program):
     fields = run.trace.fields("x")
     assert fields.pop("text").startswith("é\ufffd")
     assert fields == {
-        "yes": True, "low": str(-(2**63)), "high": str(2**64 - 1), "huge": "inf", "kind": 7, "i8": -3, "u64": 5,
-        "f32": 0.1, "f64": 0.1, "no": False, "array": "<numpy.ndarray>", "tensor": "<Tensor>",
+        "yes": True,
+        "low": str(-(2**63)),
+        "high": str(2**64 - 1),
+        "huge": "inf",
+        "kind": 7,
+        "i8": -3,
+        "u64": 5,
+        "f32": 0.1,
+        "f64": 0.1,
+        "no": False,
+        "array": "<numpy.ndarray>",
+        "tensor": "<Tensor>",
     }
 
 

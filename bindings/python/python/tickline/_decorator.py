@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
+from typing import overload
 
 from ._forwarding import forwarding
 from ._native import Site
@@ -12,18 +13,11 @@ from ._relay import shown_as_relay
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
-    from typing import Any, TypeVar, overload
+    from typing import Any, TypeVar
 
     from ._native import Level
 
     Function = TypeVar("Function", bound=Callable[..., Any])
-
-    @overload
-    def profile_span(function: Function, /, *, name: str = ..., domain: str = ..., level: Level = ...) -> Function: ...
-    @overload
-    def profile_span(
-        function: str | None = ..., /, *, name: str | None = ..., domain: str = ..., level: Level = ...
-    ) -> Callable[[Function], Function]: ...
 
 
 # The flags of `inspect`, which takes longer to import than all of this package.
@@ -33,6 +27,14 @@ _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x10
 _site = cache(Site)
 
 
+@overload
+def profile_span(
+    function: Function, /, *, name: str | None = ..., domain: str = ..., level: Level = ...
+) -> Function: ...
+@overload
+def profile_span(
+    function: str | None = ..., /, *, name: str | None = ..., domain: str = ..., level: Level = ...
+) -> Callable[[Function], Function]: ...
 def profile_span(function: Any = None, /, *, name: str | None = None, domain: str = "", level: Level = "normal") -> Any:
     """Records each call of a function as a span, named after it. No argument is recorded; an exception's type is.
 

@@ -27,7 +27,7 @@ def forwarding(begin: Callable[..., AbstractContextManager[tuple[Items, Drive]]]
                     return
                 try:
                     resumption = items.asend((yield item))
-                except BaseException as error:
+                except BaseException as error:  # noqa: BLE001
                     resumption = items.athrow(error)
 
     return run
