@@ -2,6 +2,7 @@
 //!
 //! An argument keeps the rows whose case contains it. With `--no-peers`, only Tickline runs.
 
+mod fleet;
 mod programs;
 mod tracy;
 
@@ -128,6 +129,9 @@ fn main() {
     }
     if is_wanted("server") {
         print_server();
+    }
+    if is_wanted("fleet") {
+        fleet::print();
     }
 }
 

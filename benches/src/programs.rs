@@ -26,7 +26,7 @@ fn target(folder: &str) -> PathBuf {
     Path::new(HERE).join(folder).join("target")
 }
 
-fn program(folder: &str, name: &str) -> Command {
+pub fn program(folder: &str, name: &str) -> Command {
     let mut command = Command::new(target(folder).join("release").join(name));
     command.env_clear().stdout(Stdio::piped()).stderr(Stdio::null());
     command

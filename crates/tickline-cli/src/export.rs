@@ -1,9 +1,11 @@
 //! `tickline export`.
 
+use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use tickline_export::{Foreign, Job};
 use tickline_timeline::{Cut, Interval, TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
@@ -12,16 +14,28 @@ use crate::terminal::{self, note};
 /// speedscope's import takes time with the square of a thread's slices: about a minute at this size.
 const PART_BYTES: u64 = 32 << 20;
 
+const STANDARD_OUTPUT: &str = "/dev/stdout";
+
+/// More gain little, since they take turns at one file.
+const MAX_THREADS: usize = 8;
+
 #[derive(clap::Args, Default)]
 pub(crate) struct Export {
     #[command(flatten)]
     input: Input,
-    /// The file to write, or - for standard output [default: in DIR, chrome_tracing.json, or for a cut chrome_tracing.cut.json]
+    /// The file to write, - for standard output, or for Parquet a folder [default: in DIR, chrome_tracing.json, trace.pftrace or
+    /// tables; for a cut, chrome_tracing.cut.json and so on]
     #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: Option<PathBuf>,
     /// The format of the trace
     #[arg(long, default_value = "chrome")]
     format: Format,
+    /// Merge a trace of torch.profiler, plain or gzip, into one file with the recordings; may be given several times
+    #[arg(long, value_name = "FILE", conflicts_with = "part_size")]
+    with: Vec<PathBuf>,
+    /// How many processes to read at once [default: the number of cores, up to 8]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
     /// Go on in FILE.part2.json and so on where a file would pass this size [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = part_size)]
     part_size: Option<u64>,
@@ -39,17 +53,33 @@ pub(crate) struct Export {
     to: Option<u64>,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Format {
     /// Chrome trace JSON
     #[default]
     Chrome,
+    /// Perfetto's protobuf, for large traces
+    Perfetto,
+    /// Tables of spans, steps and requests, for DuckDB, Spark or ClickHouse
+    Parquet,
+}
+
+impl Format {
+    /// A cut must not take the place of the whole.
+    fn default_name(self, is_cut: bool) -> &'static str {
+        let [whole, cut] = match self {
+            Self::Chrome => [TRACE_FILE, "chrome_tracing.cut.json"],
+            Self::Perfetto => ["trace.pftrace", "trace.cut.pftrace"],
+            Self::Parquet => ["tables", "tables.cut"],
+        };
+        if is_cut { cut } else { whole }
+    }
 }
 
 pub(crate) fn output_path(text: &str) -> Result<PathBuf, &'static str> {
-    let path = PathBuf::from(if text == "-" { "/dev/stdout" } else { text });
+    let path = PathBuf::from(if text == "-" { STANDARD_OUTPUT } else { text });
     if path.extension().is_some_and(|extension| extension == "gz") {
-        return Err("a trace is plain JSON; to compress it, pipe `-o -` into gzip");
+        return Err("a trace is plain JSON or protobuf; to compress it, pipe `-o -` into gzip");
     }
     let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
     has_folder.then_some(path).ok_or("its folder does not exist")
@@ -98,27 +128,53 @@ impl Export {
         cut.narrowed(window).context("--from and --to leave nothing").map(Some)
     }
 
+    fn check_options(&self) -> Result<()> {
+        ensure!(self.part_size.is_none() || self.format == Format::Chrome, "--part-size is only for --format chrome");
+        if self.format == Format::Parquet {
+            ensure!(self.with.is_empty(), "--with is only for --format chrome and perfetto");
+            let is_stream = self.output.as_ref().is_some_and(|path| path.as_os_str() == STANDARD_OUTPUT);
+            ensure!(!is_stream, "--format parquet writes three files, so -o must name a folder");
+        }
+        Ok(())
+    }
+
+    fn path(&self, is_cut: bool) -> PathBuf {
+        let name = self.format.default_name(is_cut);
+        match &self.output {
+            None => self.input.home().join(name),
+            Some(folder) if folder.is_dir() && self.format != Format::Parquet => folder.join(name),
+            Some(path) => path.clone(),
+        }
+    }
+
     pub(crate) fn run(&self) -> Result<()> {
-        let timeline = self.input.timeline()?;
-        let path = self.output.clone().unwrap_or_else(|| self.input.home());
-        // A cut must not take the place of the whole trace.
+        self.check_options()?;
+        let mut timeline = self.input.timeline()?;
+        let foreign = Foreign::read(&self.with, &timeline)?;
         let cut = self.cut(&timeline)?;
-        let name = if cut.is_some() { "chrome_tracing.cut.json" } else { TRACE_FILE };
-        let path = if path.is_dir() || self.output.is_none() { path.join(name) } else { path };
-        let Format::Chrome = self.format;
-        let mut writer = chrome::Writer::new(&timeline, &path, self.part_size.unwrap_or(PART_BYTES));
-        let summary = match cut {
-            Some(cut) => timeline.walk(&mut cut.apply(&mut writer), terminal::progress(&timeline))?,
-            None => timeline.walk(&mut writer, terminal::progress(&timeline))?,
+        if cut.is_none() {
+            foreign.make_room(&mut timeline);
+        }
+        let path = self.path(cut.is_some());
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+        let job = Job { timeline: &timeline, cut, threads: self.threads.map_or_else(cores, NonZero::get) };
+        // Parts go by time, and the other trace comes after ours.
+        let part_bytes = self.part_size.unwrap_or(if self.with.is_empty() { PART_BYTES } else { u64::MAX });
+        let progress = terminal::progress(&timeline);
+        let (written, summary) = match self.format {
+            Format::Chrome => job.chrome(&path, part_bytes, foreign, progress)?,
+            Format::Perfetto => job.perfetto(&path, foreign, progress)?,
+            Format::Parquet => job.parquet(&path, progress)?,
         };
-        let written = writer.finish()?;
         terminal::warn(&summary.warnings);
         for lost in &summary.lost {
             note(format_args!("warning: {} events and {} details were lost: {}", lost.events, lost.details, lost.to));
         }
         let rest = match &written.files[1..] {
-            [] => String::new(),
-            [.., last] => format!(" in {} parts, up to {}", written.files.len(), last.display()),
+            [.., last] if self.format == Format::Chrome => {
+                format!(" in {} parts, up to {}", written.files.len(), last.display())
+            }
+            _ => String::new(),
         };
         note(format_args!("wrote {} ({} spans{rest})", path.display(), written.spans));
         Ok(())

@@ -4,10 +4,12 @@
 
 mod distribution;
 mod requests;
+mod rows;
 mod serving;
 mod spans;
 mod text;
 
+pub use rows::{Latencies, RequestRow, RequestRows};
 use serde::Serialize;
 pub use serving::Limits;
 use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Summary, Timeline, entry};

@@ -33,6 +33,8 @@ pub(crate) struct Output {
 /// What one process saw of a request.
 pub(crate) struct View {
     pub(crate) id: String,
+    pub(crate) key: RequestKey,
+    pub(crate) process: usize,
     pub(crate) run: usize,
     pub(crate) time: Interval,
     pub(crate) arrival: Option<(u64, u64)>,
@@ -41,13 +43,18 @@ pub(crate) struct View {
     pub(crate) output: Output,
 }
 
+/// Takes the view that counts of each request.
+pub(crate) trait Tally {
+    fn add(&mut self, view: View);
+}
+
 /// What the processes have said of one id.
 #[derive(Default)]
 struct Contest {
     /// The processes that are still putting it out.
     writers: u32,
-    /// Each with its process, by when it was first seen.
-    views: VecDeque<(usize, View)>,
+    /// By when each first saw it.
+    views: VecDeque<View>,
 }
 
 impl Contest {
@@ -55,31 +62,30 @@ impl Contest {
     fn decide(&mut self, due: u64) -> Option<View> {
         // A later run, or a process that comes a second time, is using the id for a new request.
         let is_repeat = |&index: &usize| {
-            self.views
-                .range(..index)
-                .any(|(process, view)| *process == self.views[index].0 || view.run != self.views[index].1.run)
+            let later = &self.views[index];
+            self.views.range(..index).any(|view| view.process == later.process || view.run != later.run)
         };
         let count = (0..self.views.len()).find(is_repeat).or((self.writers == 0).then_some(self.views.len()))?;
-        if self.views.range(..count).any(|(_, view)| view.time.end > due) {
+        if self.views.range(..count).any(|view| view.time.end > due) {
             return None;
         }
         // The first to see it, among those that record its output.
-        self.views.drain(..count).map(|(_, view)| view).min_by_key(|view| view.output.time.is_none())
+        self.views.drain(..count).min_by_key(|view| view.output.time.is_none())
     }
 }
 
-pub(crate) struct Requests {
+pub(crate) struct Requests<T = Totals> {
     has_several_processes: bool,
     /// By process and slot.
     outputs: Vec<Vec<Output>>,
     contests: HashMap<RequestKey, Contest>,
     /// When each ended in some process.
     waiting: VecDeque<(u64, RequestKey)>,
-    totals: Totals,
+    pub(crate) totals: T,
 }
 
-impl Requests {
-    pub(crate) fn new(processes: usize, totals: Totals) -> Self {
+impl<T: Tally> Requests<T> {
+    pub(crate) fn new(processes: usize, totals: T) -> Self {
         let (outputs, contests, waiting) = Default::default();
         Self { has_several_processes: processes > 1, outputs, contests, waiting, totals }
     }
@@ -109,15 +115,14 @@ impl Requests {
     pub(crate) fn add(&mut self, served: &Served<'_>) {
         let Served { process, slot, key, id, time, arrival, scheduled, ending } = *served;
         let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
-        let view = View { id: id.to_owned(), run: process.run, time, arrival, scheduled, ending, output };
+        let (id, process, run) = (id.to_owned(), process.index, process.run);
+        let view = View { id, key, process, run, time, arrival, scheduled, ending, output };
         if !self.is_contested(key) {
             return self.totals.add(view);
         }
         let contest = self.contests.entry(key).or_default();
         contest.writers = contest.writers.saturating_sub(view.output.time.is_some().into());
-        contest
-            .views
-            .insert(contest.views.partition_point(|(_, other)| other.time.start <= time.start), (process.index, view));
+        contest.views.insert(contest.views.partition_point(|other| other.time.start <= time.start), view);
         self.waiting.push_back((time.end, key));
     }
 
@@ -137,7 +142,7 @@ impl Requests {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Totals {
+    pub(crate) fn finish(mut self) -> T {
         self.settle(u64::MAX);
         self.totals
     }

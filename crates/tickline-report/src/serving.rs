@@ -8,7 +8,8 @@ use tickline_timeline::{Interval, entry};
 
 use crate::distribution::{Distribution, Figures};
 use crate::ms;
-use crate::requests::View;
+use crate::requests::{Tally, View};
+use crate::rows::Latencies;
 
 const MOST_EXACT: usize = 500_000;
 /// Rates are kept as whole numbers of this part of a token a second.
@@ -130,8 +131,10 @@ impl Totals {
     pub(crate) fn new(limits: Limits, warmup_ends: Vec<u64>) -> Self {
         Self { limits, warmup_ends, ..Self::default() }
     }
+}
 
-    pub(crate) fn add(&mut self, view: View) {
+impl Tally for Totals {
+    fn add(&mut self, view: View) {
         let (counts, warmup_end) = (&mut self.counts, self.warmup_ends.get(view.run).copied().unwrap_or(0));
         if view.time.start >= warmup_end {
             self.seen_tokens = self.seen_tokens.saturating_add(view.output.chunk_tokens.sum());
@@ -153,13 +156,7 @@ impl Totals {
         counts.total_input_tokens = counts.total_input_tokens.saturating_add(prompt_tokens);
         counts.total_output_tokens = counts.total_output_tokens.saturating_add(tokens);
 
-        let ttft = output.time.map(|time| time.start.saturating_sub(arrived));
-        let e2el = output.time.unwrap_or(view.time).end.saturating_sub(arrived);
-        let tpot = output
-            .time
-            .filter(|_| tokens > 1)
-            .map(|time| (time.duration() as f64 / (tokens - 1) as f64).round() as u64);
-        let queue = view.scheduled.map(|scheduled| scheduled.saturating_sub(arrived));
+        let Latencies { ttft_ns: ttft, tpot_ns: tpot, e2el_ns: e2el, queue_ns: queue } = Latencies::new(&view, arrived);
         let rate = (tokens > 0 && e2el > 0).then(|| (tokens as f64 * 1e9 * RATE_SCALE / e2el as f64).round() as u64);
         for (metric, value) in [(TTFT, ttft), (TPOT, tpot), (E2EL, Some(e2el)), (QUEUE, queue), (RATE, rate)] {
             value.inspect(|&value| self.metrics[metric].add(value, MOST_EXACT));
@@ -182,7 +179,9 @@ impl Totals {
             }
         }
     }
+}
 
+impl Totals {
     pub(crate) fn finish(mut self) -> Option<Serving> {
         if self.seen.is_empty() && self.counts.partly_seen + self.counts.in_warmup == 0 {
             return None;

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use tickline_format::{RequestKey, StepRef};
 
 use crate::tracks::MAX_DEPTH;
-use crate::{Anchor, Arrow, Error, Interval, Process, Sample, Sink, Slice, Timeline};
+use crate::{Anchor, Arrow, Chunk, Error, Interval, Process, Sample, Served, Sink, Slice, Timeline};
 
 /// The most counters whose value from before the window is carried into it.
 const MAX_CARRIED: usize = 4096;
@@ -80,7 +80,17 @@ impl Cut {
         (window.start <= window.end).then_some(Self { window, ..self })
     }
 
-    /// A sink that hands this part on to `sink`.
+    /// The time that it covers.
+    pub fn window(&self) -> Interval {
+        self.window
+    }
+
+    /// Whether it holds any of a request that lived in this time.
+    pub fn holds_request(&self, key: RequestKey, time: Interval) -> bool {
+        self.clip(time, 0).is_some() && self.request.as_ref().is_none_or(|focus| focus.keys.contains(&key))
+    }
+
+    /// A sink that hands this part on to `sink`. Chunks and requests all pass, since their figures need the whole.
     pub fn apply<S: Sink>(self, sink: &mut S) -> impl Sink {
         Within { cut: self, sink, carried: HashMap::default() }
     }
@@ -135,6 +145,14 @@ impl<S: Sink> Sink for Within<'_, S> {
         if let Some((request, batch)) = clip(arrow.request).zip(clip(arrow.batch)).filter(|_| is_wanted) {
             self.sink.arrow(&Arrow { request, batch, ..*arrow });
         }
+    }
+
+    fn chunk(&mut self, chunk: &Chunk<'_>) {
+        self.sink.chunk(chunk);
+    }
+
+    fn request(&mut self, request: &Served<'_>) {
+        self.sink.request(request);
     }
 
     fn process_ended(&mut self, process: &Process, end: u64) {

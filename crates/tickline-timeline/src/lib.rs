@@ -5,14 +5,17 @@
 
 #![forbid(unsafe_code)]
 
+mod args;
 mod capture;
 pub mod chrome;
 mod clock;
 mod cut;
+mod draft;
 mod process;
 mod reader;
 mod sink;
 mod slice;
+mod split;
 mod tracks;
 mod walk;
 
@@ -20,8 +23,10 @@ use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
 
+pub use args::Args;
 pub use capture::Capture;
 pub use cut::Cut;
+pub use draft::Draft;
 pub use sink::{Anchor, Arrow, Chunk, Lost, LostTo, Process, Sample, Served, Sink};
 pub use slice::{Interval, Outcome, Slice};
 pub use tracks::Track;

@@ -93,6 +93,36 @@ pub struct Slice<'a> {
 }
 
 impl<'a> Slice<'a> {
+    /// One that comes from no recording, with `fields` as a record of `site` would have them. The caller sets the rest.
+    pub fn foreign(process: &'a Process, track: &'a Track, site: &'a Site, fields: &'a [u8]) -> Self {
+        Self {
+            process,
+            track,
+            site,
+            site_index: 0,
+            site_number: None,
+            serial: 0,
+            time: Interval::default(),
+            drawn: Interval::default(),
+            depth: 0,
+            is_clipped: false,
+            self_ns: 0,
+            busy_ns: None,
+            outcome: Outcome::Ended,
+            step: None,
+            is_away_from_step: false,
+            is_slow: false,
+            is_kept: false,
+            is_in_kept_step: false,
+            usage: None,
+            request: None,
+            members: &[],
+            names: None,
+            fields,
+            is_amended: false,
+        }
+    }
+
     /// The site's name, or the one given at run time.
     #[inline]
     pub fn name(&self) -> &'a str {

@@ -11,7 +11,7 @@ pub struct Timeline {
     /// The Unix time, in nanoseconds, of time 0. It lies just before the first capture, since viewers compute in doubles
     /// and some drop what happens at 0.
     pub base_ns: u64,
-    captures: Vec<(Capture, Process)>,
+    pub(crate) captures: Vec<(Capture, Process)>,
 }
 
 /// What a walk found besides slices.

@@ -2,19 +2,16 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tickline_format::fields::Value;
 use tickline_format::{Site, SiteKind};
 
-use super::Written;
-use super::args;
-use super::parts::{Parts, Purpose};
+use super::parts::{BUFFER_BYTES, LATE_BYTES, Parts, Purpose};
 use super::text::{self, ReservedNames};
+use super::{JsonArgs, Written};
 use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
-
-/// Small enough to stay in the cache between being filled and being copied to the kernel.
-const BUFFER_BYTES: usize = 256 * 1024;
 
 /// Only so many counters of a process are drawn on to its end.
 const MAX_CONTINUED_COUNTERS: usize = 4096;
@@ -52,9 +49,13 @@ pub struct Writer {
     /// The buffer is written out at this length.
     spill_at: usize,
     /// `None` to count bytes only.
-    parts: Option<Parts>,
+    parts: Option<Arc<Parts>>,
+    /// Which of the writers of these parts it is.
+    seat: usize,
+    seats: usize,
     /// From 1.
     part: u32,
+    /// Of the buffer.
     has_slice: bool,
     /// Events are left out until they add up to this many bytes.
     skip: u64,
@@ -70,20 +71,32 @@ impl Writer {
     /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`. A link, a device or a pipe is
     /// written through, in one part.
     pub fn new(timeline: &Timeline, path: &Path, part_bytes: u64) -> Self {
-        Self::with(
-            Some(Parts::new(path, timeline, Purpose::Export { part_bytes: part_bytes.max(super::MIN_PART_BYTES) })),
-            0,
-        )
+        Self::several(timeline, path, part_bytes, 1).remove(0)
     }
 
-    pub(super) fn with(parts: Option<Parts>, skip: u64) -> Self {
+    /// As [`new`](Self::new), for `count` threads that write the same files, or for fewer if the parts are too small for so
+    /// many. Each process must go to one writer only.
+    pub fn several(timeline: &Timeline, path: &Path, part_bytes: u64, count: usize) -> Vec<Self> {
+        let part_bytes = part_bytes.max(super::MIN_PART_BYTES);
+        let seats = count.clamp(1, 1 + (part_bytes / 4 / LATE_BYTES) as usize);
+        let parts = Arc::new(Parts::new(path, timeline, Purpose::Export { part_bytes }, seats));
+        (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting() }).collect()
+    }
+
+    pub(super) fn skipping(parts: Parts, skip: u64) -> Self {
+        Self { parts: Some(Arc::new(parts)), skip, ..Self::counting() }
+    }
+
+    pub(super) fn counting() -> Self {
         Self {
             buffer: Vec::new(),
             spill_at: BUFFER_BYTES,
-            parts,
+            parts: None,
+            seat: 0,
+            seats: 1,
             part: 1,
             has_slice: false,
-            skip,
+            skip: 0,
             spilled: 0,
             spans: 0,
             arrows: 0,
@@ -94,11 +107,19 @@ impl Writer {
     }
 
     /// Completes the last file.
-    pub fn finish(mut self) -> Result<Written, Error> {
-        self.spill();
-        self.checkpoint(u64::MAX)?;
-        let files = self.parts.map_or(Ok(Vec::new()), |parts| parts.finish(self.has_slice))?;
-        Ok(Written { files, spans: self.spans })
+    pub fn finish(self) -> Result<Written, Error> {
+        Self::finish_all(vec![self])
+    }
+
+    /// Completes the last file of all the writers that [`several`](Self::several) gave.
+    pub fn finish_all(mut writers: Vec<Self>) -> Result<Written, Error> {
+        for writer in &mut writers {
+            writer.spill();
+            writer.checkpoint(u64::MAX)?;
+        }
+        let parts = writers.iter().find_map(|writer| writer.parts.as_deref());
+        let files = parts.map_or(Ok(Vec::new()), Parts::finish)?;
+        Ok(Written { files, spans: writers.iter().map(|writer| writer.spans).sum() })
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -126,14 +147,11 @@ impl Writer {
     #[inline(never)]
     fn spill(&mut self) {
         self.spilled += self.buffer.len() as u64;
-        if let Some(parts) = self.parts.as_mut().filter(|_| self.failure.is_none()) {
-            let mut result = parts.write(&self.buffer);
-            if result.is_ok() && parts.room() == 0 {
-                result = parts.close_part(std::mem::take(&mut self.has_slice));
-                self.part += 1;
+        if let Some(parts) = self.parts.as_ref().filter(|_| self.failure.is_none()) {
+            match parts.write(self.seat, &self.buffer, std::mem::take(&mut self.has_slice)) {
+                Ok((part, room)) => (self.part, self.spill_at) = (part, room.min(BUFFER_BYTES as u64) as usize),
+                Err(failure) => self.failure = Some(failure),
             }
-            self.spill_at = parts.room().min(BUFFER_BYTES as u64) as usize;
-            self.failure = result.err();
         }
         self.buffer.clear();
     }
@@ -186,7 +204,9 @@ impl Sink for Writer {
         }
         out.extend_from_slice(b",\"args\":{");
         out.extend_from_slice(&site.location);
-        args::write(out, slice);
+        if slice.has_args() {
+            slice.args(&mut JsonArgs(out));
+        }
         out.extend_from_slice(match slice.outcome {
             Outcome::Moment => b"},\"s\":\"t\",\"ph\":\"I\"}",
             _ => b"},\"ph\":\"X\"}",
@@ -224,10 +244,11 @@ impl Sink for Writer {
             [arrow.batch, arrow.request]
         };
         let (start, out) = (self.buffer.len(), &mut self.buffer);
+        let id = self.arrows * self.seats as u64 + self.seat as u64 + 1;
         self.arrows += 1;
         for (end, phase) in ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
             out.extend_from_slice(b",\n{\"name\":\"served\",\"cat\":\"request\",\"id\":");
-            text::integer(out, self.arrows);
+            text::integer(out, id);
             text::place(out, arrow.process.pid, end.tid, end.drawn.start);
             out.extend_from_slice(phase);
         }
@@ -248,6 +269,10 @@ impl Sink for Writer {
     }
 
     fn checkpoint(&mut self, _: u64) -> Result<(), Error> {
+        // Another writer has filled the part, and what comes next belongs with the events of its own time.
+        if self.parts.as_ref().is_some_and(|parts| parts.newest() != self.part) {
+            self.spill();
+        }
         self.failure.take().map_or(Ok(()), Err)
     }
 }

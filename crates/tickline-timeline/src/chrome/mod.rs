@@ -9,6 +9,7 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
+pub use args::JsonArgs;
 pub use events::Writer;
 pub use parts::is_export;
 use parts::{Parts, Purpose};
@@ -36,7 +37,7 @@ pub enum Extent {
     Cut,
 }
 
-/// What a [`Writer`] wrote.
+/// What was written.
 #[derive(Debug)]
 pub struct Written {
     /// In order of time.
@@ -52,7 +53,7 @@ pub fn write_newest(folder: &Path, path: &Path, most_bytes: u64) -> Result<Exten
     let (all, mut count) = (capture.segments.len(), 1);
     loop {
         let timeline = capture.part(all.saturating_sub(count)..all);
-        let bytes = write(&timeline, None, Writer::with(None, 0))?;
+        let bytes = write(&timeline, None, Writer::counting())?;
         if count >= all || bytes > room {
             write_end(&timeline, None, path, bytes.saturating_sub(room))?;
             return Ok(if bytes > room { Extent::Cut } else { Extent::Whole });
@@ -82,7 +83,7 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
             start: (origin + cause.start).saturating_sub(before),
             end: origin + cause.end + after,
         });
-        let bytes = write(&timeline, Some(&cut), Writer::with(None, 0))?;
+        let bytes = write(&timeline, Some(&cut), Writer::counting())?;
         if bytes <= room || share < 1e-5 {
             return write_end(&timeline, Some(&cut), path, bytes.saturating_sub(room));
         }
@@ -92,8 +93,8 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
 
 /// Leaves out the first `skip` bytes of events.
 fn write_end(timeline: &Timeline, cut: Option<&Cut>, path: &Path, skip: u64) -> Result<(), Error> {
-    write(timeline, cut, Writer::with(Some(Parts::new(path, timeline, Purpose::Own { is_cut: skip > 0 })), skip))
-        .map(drop)
+    let parts = Parts::new(path, timeline, Purpose::Own { is_cut: skip > 0 }, 1);
+    write(timeline, cut, Writer::skipping(parts, skip)).map(drop)
 }
 
 /// Returns the bytes of the events.

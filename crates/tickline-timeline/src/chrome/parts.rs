@@ -1,18 +1,25 @@
 //! The files of a trace. Each is complete JSON, and appears under its name only when it is.
 
-use std::fs::{self, File, OpenOptions};
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Error, Timeline};
+use crate::{Draft, Error, Timeline};
+
+/// The most that a writer gathers before it writes. Small enough to stay in the cache until the kernel has copied it.
+pub(super) const BUFFER_BYTES: usize = 256 * 1024;
 
 /// More than a file holds besides its events.
 pub(super) const FRAME_BYTES: u64 = 1024;
 
 /// More than the longest event, whose every byte of text is escaped.
 const LONGEST_EVENT_BYTES: u64 = 640 * 1024;
+
+/// What each further writer may still add to a part that is full.
+pub(super) const LATE_BYTES: u64 = BUFFER_BYTES as u64 + LONGEST_EVENT_BYTES;
 
 const OWN_OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
 const EXPORT_OPENING: &str = r#"{"otherData":{"writer":"tickline export""#;
@@ -30,17 +37,19 @@ pub(super) enum Purpose {
 const PLACEHOLDER: &str =
     r#"{"name":"no spans","cat":"tickline","pid":2147483647,"tid":1,"ts":1,"dur":1,"args":{},"ph":"X"}"#;
 
-struct Draft {
-    file: File,
-    /// `None` if the output is a link, a device or a pipe, which is written in place.
-    path: Option<PathBuf>,
+struct Part {
+    draft: Draft,
     bytes: u64,
+    has_slice: bool,
 }
 
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let _ = self.path.as_ref().map(fs::remove_file);
-    }
+/// Parts are numbered from 1.
+struct Files {
+    /// The part that each writer is gathering events for. It stays open until they have come, since they rely on the names
+    /// that it holds.
+    seats: Vec<u32>,
+    open: BTreeMap<u32, Part>,
+    written: BTreeMap<u32, PathBuf>,
 }
 
 pub(super) struct Parts {
@@ -48,17 +57,16 @@ pub(super) struct Parts {
     header: String,
     full_at: u64,
     is_stream: bool,
-    draft: Option<Draft>,
-    written: Vec<PathBuf>,
+    /// The first that is not full. It changes only under the lock.
+    newest: AtomicU32,
+    files: Mutex<Files>,
 }
 
 impl Parts {
-    pub(super) fn new(path: &Path, timeline: &Timeline, purpose: Purpose) -> Self {
+    pub(super) fn new(path: &Path, timeline: &Timeline, purpose: Purpose, writers: usize) -> Self {
         let (opening, most_bytes, is_stream) = match purpose {
             Purpose::Own { .. } => (OWN_OPENING, u64::MAX, false),
-            Purpose::Export { part_bytes } => {
-                (EXPORT_OPENING, part_bytes, path.symlink_metadata().is_ok_and(|found| !found.is_file()))
-            }
+            Purpose::Export { part_bytes } => (EXPORT_OPENING, part_bytes, Draft::is_stream(path)),
         };
         let is_cut = purpose == Purpose::Own { is_cut: true };
         let note =
@@ -75,77 +83,84 @@ impl Parts {
         let header = format!(
             r#"{opening}{note}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
         );
-        let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(LONGEST_EVENT_BYTES + FRAME_BYTES) };
-        Self { path: path.to_owned(), header, full_at, is_stream, draft: None, written: Vec::new() }
+        let slack = LONGEST_EVENT_BYTES + FRAME_BYTES + (writers as u64 - 1) * LATE_BYTES;
+        let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(slack) };
+        let files = Mutex::new(Files { seats: vec![1; writers], open: BTreeMap::new(), written: BTreeMap::new() });
+        Self { path: path.to_owned(), header, full_at, is_stream, newest: AtomicU32::new(1), files }
     }
 
-    /// How many more bytes of events the current part takes before it is full.
-    pub(super) fn room(&self) -> u64 {
-        self.full_at.saturating_sub(self.draft.as_ref().map_or(0, |draft| draft.bytes))
+    pub(super) fn newest(&self) -> u32 {
+        self.newest.load(Relaxed)
     }
 
-    /// Each event starts with a comma.
-    pub(super) fn write(&mut self, events: &[u8]) -> Result<(), Error> {
-        self.try_write(events).map_err(Error::io(self.name(self.written.len())))
+    fn files(&self) -> MutexGuard<'_, Files> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn try_write(&mut self, mut events: &[u8]) -> io::Result<()> {
-        let Some(after_comma) = events.get(1..) else { return Ok(()) };
-        let draft = match &mut self.draft {
-            Some(draft) => draft,
-            None => {
-                events = after_comma;
-                let draft = self.create()?;
-                self.draft.insert(draft)
+    /// Adds events, each of which starts with a comma, to the part that the writer in `seat` has gathered them for. Returns
+    /// the part for its next ones, and how many bytes that takes before it is full.
+    pub(super) fn write(&self, seat: usize, events: &[u8], has_slice: bool) -> Result<(u32, u64), Error> {
+        let files = &mut *self.files();
+        let number = files.seats[seat];
+        if !events.is_empty() {
+            let part = self.append(files, number, events)?;
+            part.has_slice |= has_slice;
+            if part.bytes >= self.full_at {
+                self.newest.fetch_max(number + 1, Relaxed);
+            }
+        }
+        let newest = self.newest();
+        files.seats[seat] = newest;
+        if !files.seats.contains(&number) {
+            self.close(files, number)?;
+        }
+        Ok((newest, self.full_at.saturating_sub(files.open.get(&newest).map_or(0, |part| part.bytes))))
+    }
+
+    fn append<'a>(&self, files: &'a mut Files, number: u32, mut events: &[u8]) -> Result<&'a mut Part, Error> {
+        let part = match files.open.entry(number) {
+            Entry::Occupied(part) => part.into_mut(),
+            Entry::Vacant(vacant) => {
+                let mut draft = Draft::open(&self.name(number), self.is_stream)?;
+                draft.append(self.header.as_bytes())?;
+                events = &events[1..];
+                vacant.insert(Part { draft, bytes: 0, has_slice: false })
             }
         };
-        draft.bytes += events.len() as u64;
-        draft.file.write_all(events)
+        part.bytes += events.len() as u64;
+        part.draft.append(events)?;
+        Ok(part)
     }
 
-    fn create(&self) -> io::Result<Draft> {
-        let unique = RandomState::new().hash_one(std::process::id()) as u32;
-        let path = (!self.is_stream).then(|| self.path.with_added_extension(format!("{unique:08x}.partial")));
-        let file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .create_new(!self.is_stream)
-            .mode(0o600)
-            .open(path.as_ref().unwrap_or(&self.path))?;
-        let mut draft = Draft { file, path, bytes: 0 };
-        draft.file.write_all(self.header.as_bytes())?;
-        Ok(draft)
-    }
-
-    pub(super) fn close_part(&mut self, has_slice: bool) -> Result<(), Error> {
-        if !has_slice {
-            self.write(format!(",\n{PLACEHOLDER}").as_bytes())?;
+    fn close(&self, files: &mut Files, number: u32) -> Result<(), Error> {
+        if files.open.get(&number).is_none_or(|part| !part.has_slice) {
+            self.append(files, number, format!(",\n{PLACEHOLDER}").as_bytes())?;
         }
-        let name = self.name(self.written.len());
-        if let Some(mut draft) = self.draft.take() {
-            draft.file.write_all(b"\n]}\n").map_err(Error::io(&name))?;
-            draft.path.as_ref().map_or(Ok(()), |path| fs::rename(path, &name)).map_err(Error::io(&name))?;
-            self.written.push(name);
+        if let Some(Part { mut draft, .. }) = files.open.remove(&number) {
+            draft.append(b"\n]}\n")?;
+            files.written.insert(number, draft.publish()?);
         }
         Ok(())
     }
 
-    pub(super) fn finish(mut self, has_slice: bool) -> Result<Vec<PathBuf>, Error> {
-        if self.draft.is_some() || self.written.is_empty() {
-            self.close_part(has_slice)?;
+    /// Once all the writers have written all that they have.
+    pub(super) fn finish(&self) -> Result<Vec<PathBuf>, Error> {
+        let files = &mut *self.files();
+        while let Some(number) = files.open.keys().next().copied().or(files.written.is_empty().then_some(1)) {
+            self.close(files, number)?;
         }
         // The later parts of an earlier, longer export would pass for parts of this one.
-        for stale in (self.written.len()..).map(|index| self.name(index)).take_while(|path| is_export(path)) {
+        let later = (files.written.len() as u32 + 1..).map(|number| self.name(number));
+        for stale in later.take_while(|path| is_export(path)) {
             fs::remove_file(&stale).map_err(Error::io(&stale))?;
         }
-        Ok(self.written)
+        Ok(std::mem::take(&mut files.written).into_values().collect())
     }
 
     /// `trace.json`, then `trace.part2.json` and so on.
-    fn name(&self, index: usize) -> PathBuf {
+    fn name(&self, number: u32) -> PathBuf {
         let extension = self.path.extension().unwrap_or("json".as_ref()).to_string_lossy();
-        if index == 0 { self.path.clone() } else { self.path.with_extension(format!("part{}.{extension}", index + 1)) }
+        if number == 1 { self.path.clone() } else { self.path.with_extension(format!("part{number}.{extension}")) }
     }
 }
 

@@ -1,0 +1,176 @@
+//! Traces of torch.profiler, or other Chrome traces in Unix time, drawn into the processes that they come from.
+
+mod canvas;
+mod edges;
+mod json;
+mod lanes;
+mod spool;
+mod trace;
+
+use std::io;
+use std::path::PathBuf;
+
+use canvas::{Canvas, Place};
+use foldhash::HashMap;
+use lanes::MAX_NUDGE_NS;
+use spool::Merged;
+use tickline_timeline::{Cut, Error, Interval, Process, Sink, Timeline};
+use trace::{Row, Trace};
+
+use crate::{Job, failure};
+
+/// For a trace of a process that has no capture. The timeline's spare pids lie below.
+const FIRST_PID: u32 = 2_000_000_000;
+
+/// How far time 0 may move back for an early event. JSON keeps nanoseconds only for some weeks from it.
+const MAX_ROOM_NS: u64 = 24 * 3600 * 1_000_000_000;
+
+/// Other tools' traces, read and ready to be merged.
+#[derive(Default)]
+pub struct Foreign {
+    /// Each with the process that it is drawn into.
+    traces: Vec<(Trace, Process)>,
+}
+
+/// What a trace's rows and categories are on its canvas.
+struct Mapping {
+    canvas: usize,
+    rows: Vec<usize>,
+    sites: Vec<usize>,
+}
+
+impl Foreign {
+    /// Reads each file once, into a temporary file. It is an error if one has no events in the time of `timeline`.
+    pub fn read(paths: &[PathBuf], timeline: &Timeline) -> Result<Self, Error> {
+        let read = |(place, path): (usize, &PathBuf)| {
+            let mut trace = Trace::read(path).map_err(failure(path))?;
+            let process = home(&mut trace, place, timeline).map_err(failure(path))?;
+            Ok((trace, process))
+        };
+        Ok(Self { traces: paths.iter().enumerate().map(read).collect::<Result<_, _>>()? })
+    }
+
+    /// Moves the timeline's time 0 back, if a profiler was started before the first capture.
+    pub fn make_room(&self, timeline: &mut Timeline) {
+        let starts = self.traces.iter().map(|(trace, _)| (trace.wall_ns().start / 1000).saturating_sub(1) * 1000);
+        timeline.base_ns = starts.fold(timeline.base_ns, u64::min).max(timeline.base_ns.saturating_sub(MAX_ROOM_NS));
+    }
+
+    /// Returns the warnings.
+    pub(crate) fn draw(mut self, job: &Job<'_>, sink: &mut impl Sink) -> Result<Vec<String>, Error> {
+        let (mut canvases, mappings) = self.lay_out(job)?;
+        let window = job.cut.as_ref().map_or(Interval { start: 0, end: u64::MAX }, Cut::window);
+        let temporary = std::env::temp_dir();
+        let spools = self.traces.iter().map(|(trace, _)| (&trace.spool, trace.header.base_ns));
+        let (mut items, mut last) = (Merged::new(spools).map_err(failure(&temporary))?, 0);
+        while let Some((trace, mut item)) = items.pop().map_err(failure(&temporary))? {
+            let shift = i128::from(self.traces[trace].0.header.base_ns) - i128::from(job.timeline.base_ns);
+            let [start, end] = [item.start, item.end].map(|at| (shift + i128::from(at)).max(0) as u64);
+            let shown = Interval { start: start.max(window.start).max(1), end: end.min(window.end) };
+            if shown.start <= shown.end {
+                let Mapping { canvas, rows, sites } = &mappings[trace];
+                (item.row, item.category, last) = (rows[item.row], sites[item.category], last.max(shown.end));
+                canvases[*canvas].draw(trace, &item, Interval { start, end }, shown, sink);
+                sink.checkpoint(shown.start)?;
+            }
+        }
+        let mut warnings: Vec<_> = self.traces.into_iter().flat_map(|(trace, _)| trace.warnings).collect();
+        for Canvas { process, left_out, .. } in canvases {
+            sink.process_ended(&process, last);
+            let warning = || format!("{left_out} merged events of {} are left out: too many overlap", process.name);
+            warnings.extend((left_out > 0).then(warning));
+        }
+        Ok(warnings)
+    }
+
+    fn lay_out(&mut self, job: &Job<'_>) -> Result<(Vec<Canvas>, Vec<Mapping>), Error> {
+        let mut threads = HashMap::<_, Interval>::default();
+        for (trace, process) in &self.traces {
+            let [start, end] =
+                [trace.wall_ns().start, trace.wall_ns().end].map(|at| at.saturating_sub(job.timeline.base_ns));
+            let time = Interval { start, end: end + 2 * MAX_NUDGE_NS };
+            for place in places(trace) {
+                if let Place::Thread(tid) = place {
+                    threads.entry((process.pid, tid)).and_modify(|all| *all = all.and(time)).or_insert(time);
+                }
+            }
+        }
+        let mut ours = edges::find(job, threads)?;
+
+        let (mut canvases, mut mappings) = (Vec::<Canvas>::new(), Vec::new());
+        for (trace, process) in &mut self.traces {
+            let index = canvases.iter().position(|canvas| canvas.process.pid == process.pid).unwrap_or_else(|| {
+                canvases.push(Canvas::new(process.clone()));
+                canvases.len() - 1
+            });
+            let (canvas, mut is_crowded) = (&mut canvases[index], false);
+            let row = |(place, row): (Place, &Row)| {
+                canvas.row(place.clone(), || match place {
+                    Place::Named(name) => (name, Default::default()),
+                    Place::Thread(tid) => {
+                        let edges = ours.remove(&(process.pid, tid)).unwrap_or_default();
+                        is_crowded |= edges.is_crowded;
+                        (edges.name.clone().or(row.name.clone()).unwrap_or_else(|| "thread".into()), edges)
+                    }
+                })
+            };
+            let rows = places(trace).into_iter().zip(&trace.rows).map(row).collect();
+            let sites = trace.categories.iter().map(|category| canvas.site(category)).collect();
+            mappings.push(Mapping { canvas: index, rows, sites });
+            if is_crowded {
+                trace.warn(
+                    "it is drawn beside a thread that has too many spans in its time; try --from and --to".into(),
+                );
+            }
+        }
+        Ok((canvases, mappings))
+    }
+}
+
+/// Where each row of a trace is drawn.
+fn places(trace: &Trace) -> Vec<Place> {
+    let pid = trace.pid();
+    let place = |row: &Row| match row.tid.number() {
+        Some(tid) if Some(&row.pid) == pid && row.host_spans > 0 => Place::Thread(tid),
+        _ => {
+            let names =
+                [trace.process_names.get(&row.pid).unwrap_or(&row.pid.0), row.name.as_ref().unwrap_or(&row.tid.0)];
+            let name: String = names.map(String::as_str).join(" ").trim().chars().take(400).collect();
+            Place::Named(if name.is_empty() { "profiler".into() } else { name })
+        }
+    };
+    trace.rows.iter().map(place).collect()
+}
+
+/// The captured process that the trace comes from, or else a new one. Either way it has an index of its own.
+fn home(trace: &mut Trace, place: usize, timeline: &Timeline) -> io::Result<Process> {
+    let time = trace.wall_ns();
+    let overlapping: Vec<_> = timeline
+        .captures()
+        .filter(|(capture, _)| capture.wall_ns().start <= time.end && time.start <= capture.wall_ns().end)
+        .collect();
+    let Some(&(_, any)) = overlapping.first() else {
+        return Err(io::Error::other(
+            "none of its events lies in the time of the captures (--all takes older ones too)",
+        ));
+    };
+    let pid = trace.pid().and_then(json::Id::number);
+    let matching: Vec<_> = overlapping
+        .iter()
+        .filter(|(capture, _)| Some(capture.header.pid) == pid)
+        .filter(|(capture, _)| trace.header.host.as_ref().is_none_or(|host| *host == capture.header.host))
+        .collect();
+    let index = timeline.process_count() + place;
+    match matching[..] {
+        [(_, process), ref others @ ..] if others.iter().all(|(_, other)| other.pid == process.pid) => {
+            Ok(Process { index, ..(*process).clone() })
+        }
+        _ => {
+            trace.warn(
+                "its pid and host are not those of exactly one captured process, so it is drawn as its own".into(),
+            );
+            let name = trace.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            Ok(Process { index, pid: FIRST_PID + place as u32, name, ..any.clone() })
+        }
+    }
+}

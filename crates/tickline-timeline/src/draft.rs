@@ -1,0 +1,72 @@
+//! A file that only its owner can read, and that appears under its name only when it is complete.
+
+use std::fs::{self, File, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+
+/// A file that is being written. If it is dropped before [`publish`](Self::publish), it is deleted.
+pub struct Draft {
+    file: File,
+    path: PathBuf,
+    /// `None` if it is written in place.
+    partial: Option<PathBuf>,
+}
+
+impl Draft {
+    /// A link, a device or a pipe at `path` is written through.
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        Self::open(path, Self::is_stream(path))
+    }
+
+    pub(crate) fn is_stream(path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|found| !found.is_file())
+    }
+
+    pub(crate) fn open(path: &Path, is_stream: bool) -> Result<Self, Error> {
+        let unique = RandomState::new().hash_one(std::process::id()) as u32;
+        let partial = (!is_stream).then(|| path.with_added_extension(format!("{unique:08x}.partial")));
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .create_new(!is_stream)
+            .mode(0o600)
+            .open(partial.as_deref().unwrap_or(path))
+            .map_err(Error::io(path))?;
+        Ok(Self { file, path: path.to_owned(), partial })
+    }
+
+    /// Writes all of `bytes`.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.file.write_all(bytes).map_err(|cause| Error::io(&self.path)(cause))
+    }
+
+    /// Gives it its name, and returns that.
+    pub fn publish(mut self) -> Result<PathBuf, Error> {
+        if let Some(partial) = &self.partial {
+            fs::rename(partial, &self.path).map_err(Error::io(&self.path))?;
+        }
+        self.partial = None;
+        Ok(std::mem::take(&mut self.path))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = self.partial.as_ref().map(fs::remove_file);
+    }
+}

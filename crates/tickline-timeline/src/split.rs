@@ -1,0 +1,44 @@
+//! Shares of a timeline, for reading it on several threads.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::{Capture, Process, Summary, Timeline};
+
+impl Timeline {
+    /// Each capture with its process, by [`Process::index`].
+    pub fn captures(&self) -> impl Iterator<Item = (&Capture, &Process)> {
+        self.captures.iter().map(|(capture, process)| (capture, process))
+    }
+
+    /// The processes that `picks` takes, each as it is here and on the same scale of time.
+    pub fn share(&self, picks: impl Fn(&Process) -> bool) -> Self {
+        let captures = self.captures.iter().filter(|(_, process)| picks(process)).cloned().collect();
+        Self { base_ns: self.base_ns, captures }
+    }
+
+    /// Deals the captures out into at most `count` shares of about one size. Those with one pid stay together.
+    pub fn split(&self, count: usize) -> Vec<Self> {
+        let mut sizes = BTreeMap::<u32, u64>::new();
+        self.captures().for_each(|(capture, process)| *sizes.entry(process.pid).or_default() += capture.bytes);
+        let mut sizes = Vec::from_iter(sizes);
+        sizes.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        let mut shares = vec![(0, Vec::new()); count.min(sizes.len()).max(1)];
+        for (pid, bytes) in sizes {
+            if let Some((total, pids)) = shares.iter_mut().min_by_key(|(total, _)| *total) {
+                *total += bytes;
+                pids.push(pid);
+            }
+        }
+        shares.iter().map(|(_, pids)| self.share(|process| pids.contains(&process.pid))).collect()
+    }
+}
+
+impl Summary {
+    /// Adds what the walk of another share found.
+    pub fn merge(&mut self, other: Self) {
+        other.lost.into_iter().for_each(|lost| lost.add_to(&mut self.lost));
+        self.warnings.extend(other.warnings);
+        self.bytes_read += other.bytes_read;
+    }
+}
