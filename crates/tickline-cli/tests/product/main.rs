@@ -5,6 +5,7 @@ mod command;
 mod config_file;
 mod control;
 mod endings;
+mod formats;
 mod futures;
 mod gates;
 mod layer;

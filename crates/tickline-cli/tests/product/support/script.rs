@@ -12,11 +12,12 @@ pub(crate) struct Script {
     records: Vec<(u64, Record<'static>)>,
     sites: u32,
     pub(crate) began_ms: u64,
+    pub(crate) host: &'static str,
 }
 
 impl Script {
     pub(crate) fn new() -> Self {
-        let mut script = Self { records: Vec::new(), sites: 0, began_ms: 0 };
+        let mut script = Self { records: Vec::new(), sites: 0, began_ms: 0, host: "" };
         script.at(0, Record::Thread { number: 1, tid: 1, name: "main" });
         script
     }
@@ -57,7 +58,8 @@ impl Script {
         self.at(end, Record::CaptureEnd);
         let reading =
             |ns| Reading { ticks: ns, monotonic_ns: ns, wall_ns: 1_800_000_000_000_000_000 + self.began_ms * MS + ns };
-        let mut bytes = segment_start(&Header { pid, label: "script".into(), origin: reading(0), ..Header::default() });
+        let (host, label) = (self.host.into(), "script".into());
+        let mut bytes = segment_start(&Header { host, pid, label, origin: reading(0), ..Header::default() });
         for chunk in self.records.chunks(5000) {
             let mut encoder = Encoder::new(ChunkHead { reading: reading(chunk.last().unwrap().0), restated: false });
             chunk.iter().for_each(|(at, record)| encoder.push(*at, record));
