@@ -3,6 +3,7 @@
 //! An argument keeps the rows whose case contains it. With `--no-peers`, only Tickline runs.
 
 mod bindings;
+mod fleet;
 mod programs;
 mod tracy;
 
@@ -142,6 +143,9 @@ fn main() {
     }
     if is_wanted("server") {
         print_server();
+    }
+    if is_wanted("fleet") {
+        fleet::print();
     }
 }
 

@@ -5,10 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+mod args;
 mod capture;
 pub mod chrome;
 mod clock;
 mod cut;
+mod draft;
 mod mapping;
 mod placement;
 mod process;
@@ -16,6 +18,7 @@ mod reader;
 mod scout;
 mod sink;
 mod slice;
+mod split;
 mod tracks;
 mod walk;
 
@@ -23,8 +26,10 @@ use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
 
+pub use args::Args;
 pub use capture::Capture;
 pub use cut::Cut;
+pub use draft::Draft;
 pub use sink::{Anchor, Arrow, Chunk, Lost, LostTo, Process, Sample, Served, Sink};
 pub use slice::{Interval, Outcome, Slice};
 pub use tracks::Track;
