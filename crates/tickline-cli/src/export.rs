@@ -85,6 +85,10 @@ pub(crate) fn output_path(text: &str) -> Result<PathBuf, &'static str> {
     has_folder.then_some(path).ok_or("its folder does not exist")
 }
 
+pub(crate) fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+}
+
 fn part_size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text)
         .ok()
@@ -156,8 +160,7 @@ impl Export {
             foreign.make_room(&mut timeline);
         }
         let path = self.path(cut.is_some());
-        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-        let job = Job { timeline: &timeline, cut, threads: self.threads.map_or_else(cores, NonZero::get) };
+        let job = Job { timeline: &timeline, cut, threads: self.threads.map_or_else(usable_cores, NonZero::get) };
         // Parts go by time, and the other trace comes after ours.
         let part_bytes = self.part_size.unwrap_or(if self.with.is_empty() { PART_BYTES } else { u64::MAX });
         let progress = terminal::progress(&timeline);

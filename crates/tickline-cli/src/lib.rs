@@ -3,19 +3,30 @@
 #![forbid(unsafe_code)]
 
 mod control;
+mod diff;
 mod export;
 mod input;
+mod parse;
 mod report;
 mod run;
 mod terminal;
+mod view;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-/// Records programs that use Tickline, and turns their recordings into traces.
+/// Records programs that use Tickline, and turns their recordings into traces and answers.
 #[derive(Parser)]
-#[command(name = "tickline", version)]
+#[command(
+    name = "tickline",
+    version,
+    after_help = "Examples:
+  tickline run -- ./server            record a program
+  tickline report                     see why it was slow
+  tickline view                       look at its timeline
+  tickline diff before after          see what a change did"
+)]
 enum Command {
     /// Run a command with recording on, then export all its processes as one trace
     #[command(after_help = "Example:\n  tickline run -- target/release/server --port 8000")]
@@ -26,11 +37,36 @@ enum Command {
     )]
     Export(export::Export),
     /// Say where the time went, and what requests saw: TTFT, TPOT, ITL and throughput
-    #[command(
-        after_help = "Examples:\n  tickline report\n  tickline report tickline-out --warmup 20 --goodput ttft:300 tpot:50 --json"
-    )]
+    #[command(after_help = "Examples:
+  tickline report
+  tickline report --html report.html
+  tickline report --by batch_size
+  tickline report tickline-out --warmup 20 --goodput ttft:300 tpot:50 --json")]
     Report(report::Report),
+    /// Say what changed between two runs, and whether that is more than noise
+    #[command(after_help = "Examples:
+  tickline diff before after
+  tickline diff before after --warmup 20 --fail-over 10%
+
+Exit status: 0, or 1 if --fail-over was reached, or 2 if the runs could not be compared.")]
+    Diff(diff::Diff),
+    /// Open recordings, or a trace file, in the Perfetto UI, served from this machine's loopback
+    #[command(after_help = "Examples:
+  tickline view
+  tickline view chrome_tracing.cut.json
+  tickline view /traces --no-browser")]
+    View(view::View),
+    /// Write the trace and the CSV files of msServiceProfiler's parser, with its flags
+    #[command(
+        alias = "analyze",
+        after_help = "Examples:
+  tickline parse --input-path ~/.ms_server_profiler --output-path output
+  tickline parse --input-path tickline-out --format csv
+  tickline parse --input-path tickline-out --span sample detokenize"
+    )]
+    Parse(parse::Parse),
     /// List the running processes, with their settings, their losses and the spans that they have open
+    #[command(after_help = "Examples:\n  tickline status\n  tickline status /traces --json")]
     Status(control::Status),
     /// Begin a capture in every running process
     #[command(
@@ -38,9 +74,20 @@ enum Command {
     )]
     Start(control::Start),
     /// End the capture in every running process
+    #[command(after_help = "Examples:\n  tickline stop\n  tickline stop /traces")]
     Stop(control::Target),
     /// Save the last seconds of every recording process as an incident
+    #[command(after_help = "Examples:\n  tickline snapshot\n  tickline snapshot /traces --why 'TTFT alert'")]
     Snapshot(control::Snapshot),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "Examples:
+  source <(tickline completions bash)
+  tickline completions zsh > ~/.zfunc/_tickline
+  tickline completions fish > ~/.config/fish/completions/tickline.fish")]
+    Completions {
+        /// The shell that will run it
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs a command line, whose first word is the program's name, and returns its exit status.
@@ -49,13 +96,27 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => run.run(),
         Command::Export(export) => export.run().map(|()| 0),
         Command::Report(report) => report.run().map(|()| 0),
+        Command::Diff(diff) => Ok(diff.run()),
+        Command::View(view) => view.run().map(|()| 0),
+        Command::Parse(parse) => parse.run().map(|()| 0),
         Command::Status(status) => status.run(),
         Command::Start(start) => start.run(),
         Command::Stop(target) => target.stop(),
         Command::Snapshot(snapshot) => snapshot.run(),
+        Command::Completions { shell } => print_completions(shell).map(|()| 0),
     };
     result.unwrap_or_else(|error| {
+        if terminal::is_closed_pipe(&error) {
+            return 0;
+        }
         terminal::note(format_args!("error: {error:#}"));
         1
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // Written straight to a closed pipe, it would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "tickline", &mut script);
+    terminal::print(String::from_utf8(script)?)
 }

@@ -1,10 +1,14 @@
 //! `tickline report`.
 
-use anyhow::{Context, Result, bail};
-use tickline_report::{Limits, Options};
+use std::path::PathBuf;
 
+use anyhow::{Context, Result, bail};
+use tickline_report::{Limits, Options, Scaling};
+use tickline_timeline::{Draft, Timeline};
+
+use crate::export::output_path;
 use crate::input::Input;
-use crate::terminal;
+use crate::terminal::{self, note};
 
 #[derive(clap::Args)]
 pub(crate) struct Report {
@@ -13,6 +17,12 @@ pub(crate) struct Report {
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+    /// Write one page with charts, which works offline, instead of tables; - for standard output
+    #[arg(long, value_name = "FILE", value_parser = output_path)]
+    html: Option<PathBuf>,
+    /// Show how time grows with this field, such as batch_size, scheduled_tokens or prompt_tokens
+    #[arg(long, value_name = "FIELD")]
+    by: Option<String>,
     /// Leave out the first N steps, and the spans and requests that began before they ended
     #[arg(long, value_name = "N", default_value_t = 0)]
     warmup: u64,
@@ -30,7 +40,36 @@ impl Report {
         let timeline = self.input.timeline()?;
         let report = tickline_report::Report::new(&timeline, options, terminal::progress(&timeline))?;
         terminal::warn(report.warnings());
-        if self.json { terminal::print(serde_json::to_string_pretty(&report)? + "\n") } else { terminal::print(report) }
+        let scaling = self.by.as_ref().map(|field| scaling(&timeline, &report, field)).transpose()?;
+        if let Some(path) = &self.html {
+            let mut file = Draft::create(path)?;
+            let page = tickline_report::html_page(&timeline, &report, scaling.as_ref(), terminal::progress(&timeline))?;
+            file.append(page.as_bytes())?;
+            note(format_args!("wrote {}", file.publish()?.display()));
+        }
+        match scaling {
+            by if self.json => terminal::print(serde_json::to_string_pretty(&Json { report, by })? + "\n"),
+            _ if self.html.is_some() => Ok(()),
+            Some(scaling) => terminal::print(scaling),
+            None => terminal::print(report),
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Json {
+    #[serde(flatten)]
+    report: tickline_report::Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<Scaling>,
+}
+
+fn scaling(timeline: &Timeline, report: &tickline_report::Report, field: &str) -> Result<Scaling> {
+    let scaling = Scaling::new(timeline, report, field, terminal::progress(timeline))?;
+    match scaling.other_fields().as_deref() {
+        None => Ok(scaling),
+        Some([]) => bail!("no span has a field {field:?}, or any other"),
+        Some(others) => bail!("no span has a field {field:?}; there are {}", others.join(", ")),
     }
 }
 

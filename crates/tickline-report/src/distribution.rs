@@ -52,6 +52,16 @@ impl Distribution {
         self.sum
     }
 
+    pub(crate) fn min(&self) -> u64 {
+        self.min
+    }
+
+    /// Each value with how often it came, in no order.
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (f64, u64)> {
+        let rounded = self.buckets().map(|(bucket, count)| (middle_of(bucket), u64::from(count)));
+        self.values.iter().map(|&value| (value as f64, 1)).chain(rounded)
+    }
+
     pub(crate) fn max(&self) -> u64 {
         self.max
     }

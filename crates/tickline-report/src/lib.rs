@@ -2,14 +2,24 @@
 
 #![forbid(unsafe_code)]
 
+mod bubbles;
+mod csv_views;
+mod diff;
 mod distribution;
+mod gather;
+mod html;
 mod requests;
 mod rows;
+mod scaling;
 mod serving;
 mod spans;
 mod text;
 
+pub use csv_views::{write_csv, write_span_csv};
+pub use diff::{Diff, Side};
+pub use html::html_page;
 pub use rows::{Latencies, RequestRow, RequestRows};
+pub use scaling::Scaling;
 use serde::Serialize;
 pub use serving::Limits;
 use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Summary, Timeline, entry};
@@ -30,6 +40,7 @@ pub struct Report {
     events: Vec<spans::EventRow>,
     /// `None` if no request was recorded.
     serving: Option<serving::Serving>,
+    bubbles: Vec<bubbles::Row>,
     warmup_steps: u64,
     lost: Vec<LostRow>,
     notes: Vec<String>,
@@ -54,7 +65,12 @@ impl Report {
             timeline.process_count(),
             serving::Totals::new(options.limits, warmup.ends.clone()),
         );
-        let mut analysis = Analysis { from: warmup.ends.clone(), spans: spans::Spans::default(), requests };
+        let mut analysis = Analysis {
+            from: warmup.ends.clone(),
+            spans: spans::Spans::default(),
+            bubbles: Default::default(),
+            requests,
+        };
         let Summary { lost, warnings, .. } = timeline.walk(&mut analysis, progress)?;
 
         let mut notes = Vec::new();
@@ -72,7 +88,16 @@ impl Report {
         let serving = analysis.requests.finish().finish();
         let lost =
             lost.iter().map(|lost| LostRow { cause: lost.to.to_string(), events: lost.events, details: lost.details });
-        Ok(Self { spans, events, serving, warmup_steps: options.warmup_steps, lost: lost.collect(), notes, warnings })
+        Ok(Self {
+            spans,
+            events,
+            serving,
+            bubbles: analysis.bubbles.finish(),
+            warmup_steps: options.warmup_steps,
+            lost: lost.collect(),
+            notes,
+            warnings,
+        })
     }
 
     /// Files that are damaged, and captures without an end.
@@ -114,6 +139,7 @@ struct Analysis {
     /// By run, the end of the warm-up.
     from: Vec<u64>,
     spans: spans::Spans,
+    bubbles: bubbles::Bubbles,
     requests: requests::Requests,
 }
 
@@ -124,6 +150,7 @@ impl Sink for Analysis {
     fn slice(&mut self, slice: &Slice<'_>) {
         if self.from.get(slice.process.run).is_none_or(|&from| slice.time.start >= from) {
             self.spans.add(slice);
+            self.bubbles.add(slice);
         }
     }
 

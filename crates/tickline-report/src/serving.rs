@@ -97,6 +97,15 @@ pub(crate) struct Serving {
     /// By `METRICS`, and in their units.
     #[serde(skip)]
     pub(crate) figures: [Option<Figures>; METRICS.len()],
+    #[serde(skip)]
+    distributions: [Distribution; METRICS.len()],
+}
+
+impl Serving {
+    /// The values behind the metric with this key, in nanoseconds for a latency.
+    pub(crate) fn distribution(&self, key: &str) -> Option<&Distribution> {
+        METRICS.iter().position(|metric| metric.key == key).map(|index| &self.distributions[index])
+    }
 }
 
 /// The request with the highest TPOT.
@@ -227,6 +236,7 @@ impl Totals {
             itl_and_tpot,
             meanings: METRICS.iter().map(|metric| (metric.key, metric.meaning)).chain([("all", SERVER_SIDE)]).collect(),
             figures,
+            distributions: self.metrics,
         })
     }
 

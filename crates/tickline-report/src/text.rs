@@ -27,6 +27,7 @@ impl Display for Report {
         } else {
             write_spans(out, &self.spans, &mut notes)?;
         }
+        self.bubbles.iter().try_for_each(|row| writeln!(out, "\n{row}"))?;
         if !self.events.is_empty() {
             let rows = self.events.iter().take(MAX_ROWS).map(|event| vec![name(&event.name), event.count.to_string()]);
             writeln!(out, "\n{}", table(&["Events", "count"], rows))?;
@@ -143,7 +144,7 @@ fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) 
 }
 
 /// Columns with a heading hold numbers, apart from the first.
-fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(crate) fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(headings).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
@@ -155,13 +156,13 @@ fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-fn name(text: &str) -> String {
+pub(crate) fn name(text: &str) -> String {
     let text = printable(text);
     text.char_indices().nth(MAX_NAME_CHARS).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// Three or four digits that count, down to a nanosecond in milliseconds.
-fn number(value: f64) -> String {
+pub(crate) fn number(value: f64) -> String {
     let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.log10().floor()).clamp(0.0, 6.0) };
     format!("{value:.*}", if value >= 1000.0 { 0 } else { (decimals as usize).max(usize::from(value != 0.0)) })
 }

@@ -1,0 +1,123 @@
+//! What is kept of one of the two runs.
+
+use std::collections::BTreeMap;
+
+use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Timeline, entry};
+
+use super::series::Series;
+use crate::gather::{ByName, Since, SpanName};
+use crate::{Report, RequestRows, ms};
+
+/// Of the report's rows, the longest in all.
+pub(super) const MAX_SPANS: usize = 1000;
+/// Their keys in the report, and their titles.
+pub(super) const METRICS: [(&str, &str); 5] =
+    [("ttft_ms", "TTFT"), ("tpot_ms", "TPOT"), ("e2el_ms", "E2E"), ("queue_ms", "queue"), ("itl_ms", "ITL")];
+const ITL: usize = 4;
+
+/// A span or a serving metric in one run.
+#[derive(Clone)]
+pub(super) struct Measured {
+    pub(super) count: u64,
+    /// With the steps that sampling left out.
+    pub(super) total_ms: f64,
+    pub(super) p99_ms: f64,
+    /// In nanoseconds. Empty for a span beyond `MAX_SPANS`.
+    pub(super) levels: Vec<f64>,
+}
+
+/// One side of a [`Diff`](crate::Diff).
+pub struct Side {
+    pub(super) spans: BTreeMap<SpanName, Measured>,
+    pub(super) metrics: [Option<Measured>; METRICS.len()],
+    pub(super) output_throughput: Option<f64>,
+    /// The time in steps, or without steps in the longest span.
+    pub(super) work_ms: f64,
+    pub(super) has_losses: bool,
+}
+
+impl Side {
+    /// Reads the timeline of `report` again.
+    pub fn new(timeline: &Timeline, report: &Report, mut progress: impl FnMut(u64)) -> Result<Self, Error> {
+        let mut sink = Sampling {
+            since: Since::new(timeline, report.warmup_steps, &mut progress)?,
+            runs: timeline.captures().map(|(_, process)| process.run).collect(),
+            spans: ByName::new(report.spans.iter().take(MAX_SPANS), Series::default),
+            rows: RequestRows::new(timeline),
+            last_chunks: Vec::new(),
+            metrics: Default::default(),
+        };
+        timeline.walk(&mut sink, progress)?;
+
+        let series: BTreeMap<_, _> = sink.spans.items.into_iter().collect();
+        let rows = || report.spans.iter().filter(|row| !row.in_slow_steps && row.count > 0);
+        let spans = rows().map(|row| {
+            let share = row.share_of_steps.filter(|&share| share > 0.0 && !row.is_step).unwrap_or(1.0);
+            let (name, p99_ms) = (SpanName::of(row), row.p99_ms.unwrap_or_default());
+            let levels = series.get(&name).map(Series::levels).unwrap_or_default();
+            (name, Measured { count: row.count, total_ms: row.total_ms / share, p99_ms, levels })
+        });
+        let metric = |index: usize| {
+            let mut values = report.serving.as_ref()?.distribution(METRICS[index].0)?.clone();
+            let (p99_ms, levels) = (ms(values.figures()?.percentiles[2]), sink.metrics[index].levels());
+            Some(Measured { count: values.count(), total_ms: ms(values.sum() as f64), p99_ms, levels })
+        };
+        let in_steps = rows().filter(|row| row.is_step).map(|row| row.total_ms).reduce(|a, b| a + b);
+        Ok(Self {
+            spans: spans.collect(),
+            metrics: std::array::from_fn(metric),
+            output_throughput: report.serving.as_ref().map(|serving| serving.seen_output_throughput),
+            work_ms: in_steps.or(rows().next().map(|row| row.total_ms)).unwrap_or_default(),
+            has_losses: !report.lost.is_empty(),
+        })
+    }
+}
+
+struct Sampling {
+    since: Since,
+    /// By process.
+    runs: Vec<usize>,
+    spans: ByName<Series>,
+    rows: RequestRows,
+    /// By process and slot.
+    last_chunks: Vec<Vec<Option<u64>>>,
+    metrics: [Series; METRICS.len()],
+}
+
+impl Sink for Sampling {
+    const DRAWS: bool = false;
+
+    fn slice(&mut self, slice: &Slice<'_>) {
+        if self.since.admits(slice)
+            && let Some(index) = self.spans.index(slice)
+        {
+            self.spans.items[index].1.add(slice.time.duration());
+        }
+    }
+
+    fn chunk(&mut self, chunk: &Chunk<'_>) {
+        self.rows.chunk(chunk);
+        if let Some(last) = entry(entry(&mut self.last_chunks, chunk.process.index), chunk.slot).replace(chunk.at)
+            && self.since.covers(chunk.process.run, last)
+        {
+            self.metrics[ITL].add(chunk.at - last);
+        }
+    }
+
+    fn request(&mut self, request: &Served<'_>) {
+        self.rows.request(request);
+        *entry(entry(&mut self.last_chunks, request.process.index), request.slot) = None;
+    }
+
+    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
+        self.rows.checkpoint(now)?;
+        let rows = self.rows.ready().filter(|row| self.since.covers(self.runs[row.process], row.time.start));
+        for latencies in rows.filter_map(|row| row.latencies) {
+            let values = [latencies.ttft_ns, latencies.tpot_ns, Some(latencies.e2el_ns), latencies.queue_ns];
+            for (series, ns) in self.metrics.iter_mut().zip(values) {
+                ns.inspect(|&ns| series.add(ns));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+'use strict';
+
+/** Children that are strings become text nodes, so nothing that the program recorded is ever read as markup. */
+function element(selector, ...children) {
+  const [tag, ...classes] = selector.split('.');
+  const made = document.createElement(tag || 'div');
+  made.classList.add(...classes);
+  made.append(...children.flat().filter((child) => child || child === 0));
+  return made;
+}
+
+/** Three digits that count, and all of a large or whole number. */
+function number(value) {
+  if (value == null) return '–';
+  if (Math.abs(value) >= 1e15) return value.toExponential(2);
+  const isWhole = Number.isInteger(value) || Math.abs(value) >= 1000;
+  return value.toLocaleString('en', isWhole ? { maximumFractionDigits: 0 } : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+}
+
+function duration(ms) {
+  if (ms == null) return '–';
+  return ms >= 1000 ? `${number(ms / 1000)} s` : ms >= 1 || ms === 0 ? `${number(ms)} ms` : `${number(ms * 1000)} µs`;
+}
+
+const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+const faint = (...children) => element('p.faint', ...children);
+const card = (title, remark, ...children) => element('.card', element('h3', title), remark && faint(remark), ...children);
+
+function coloured(made, colour, style = {}) {
+  Object.assign(made.style, style, { background: `var(--${colour})` });
+  return made;
+}
+
+const swatch = (name, colour) => element('span', coloured(element('i'), colour), name);
+
+function cellText(value) {
+  if (typeof value === 'number' || value == null) return number(value);
+  if (typeof value !== 'object') return String(value);
+  const entry = ([key, inner]) => (Array.isArray(value) ? cellText(inner) : `${key.replaceAll('_', ' ')} ${cellText(inner)}`);
+  return Object.entries(value).map(entry).join(', ');
+}
+
+/** `columns` maps each heading to a key of the rows, or to a function of a row. A click on a heading sorts. */
+function table(rows, columns) {
+  const getters = Object.values(columns).map((key) => (typeof key === 'function' ? key : (row) => row[key]));
+  const values = rows.map((row) => getters.map((get) => get(row)));
+  const isNumeric = getters.map((_, column) => values.some((row) => typeof row[column] === 'number'));
+  const cell = (tag, column, content) => element(isNumeric[column] ? `${tag}.number` : tag, content);
+  const lines = values.map((row) => ({ row, line: element('tr', row.map((value, column) => cell('td', column, cellText(value)))) }));
+  const body = element('tbody', lines.map(({ line }) => line));
+
+  const sortBy = (column) => {
+    const was = headings[column].ariaSort;
+    const descends = was ? was === 'ascending' : isNumeric[column];
+    headings.forEach((heading) => heading.removeAttribute('aria-sort'));
+    headings[column].ariaSort = descends ? 'descending' : 'ascending';
+    const order = isNumeric[column] ? (a, b) => (a ?? -Number.MAX_VALUE) - (b ?? -Number.MAX_VALUE)
+      : (a, b) => cellText(a).localeCompare(cellText(b), 'en', { numeric: true });
+    lines.sort((a, b) => (descends ? -1 : 1) * order(a.row[column], b.row[column]));
+    body.append(...lines.map(({ line }) => line));
+  };
+  const headings = Object.keys(columns).map((title, column) =>
+    Object.assign(cell('th', column, element('button', title)), { onclick: () => sortBy(column) }));
+  return element('.card.scroll', element('table.data', element('thead', element('tr', headings)), body));
+}
+
+/** For a part of the report that has no chart: tables with a column for each key. */
+function tablesOf(part) {
+  const rows = [part ?? []].flat().map((row) => (typeof row === 'object' ? row : { value: row }));
+  const isList = (value) => Array.isArray(value) && typeof value[0] === 'object';
+  const nested = Array.isArray(part) ? [] : Object.entries(part ?? {}).filter(([, value]) => isList(value));
+  const keys = [...new Set(rows.flatMap(Object.keys))].filter((key) => !nested.some(([other]) => other === key));
+  const isText = (key) => rows.some((row) => typeof row[key] === 'string');
+  const heading = (key) => key.replace(/_(ms|us)$/, ', $1').replaceAll('_', ' ');
+  const columns = Object.fromEntries(keys.sort((a, b) => isText(b) - isText(a)).map((key) => [heading(key), key]));
+  return [...(keys.length ? [table(rows, columns)] : []), ...nested.flatMap(([, list]) => tablesOf(list))];
+}

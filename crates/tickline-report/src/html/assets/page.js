@@ -1,0 +1,111 @@
+const data = JSON.parse(document.getElementById('data').textContent);
+const { report, scaling, processes } = data.tables;
+const { serving } = report;
+const LATENCIES = { ttft_ms: 'Time to first token', tpot_ms: 'Time per output token', itl_ms: 'Inter-token latency', e2el_ms: 'End to end', queue_ms: 'Time in the queue' };
+const MAX_SCALING_CHARTS = 6;
+
+const grid = (kind, cards) => cards.length > 0 && element(`.grid${kind}`, cards);
+
+function findings() {
+  const finding = ({ text, evidence, command }) => element('.card.finding', element('h3', text),
+    evidence.length > 0 && element('ul', evidence.map((line) => element('li', line))), command && element('code', command));
+  return report.findings?.length ? report.findings.map(finding) : element('.card.finding.healthy', element('h3', 'Nothing stands out.'));
+}
+
+function tiles() {
+  const tile = (title, value, unit, remark) => element('.card', faint(title), element('b', value, element('small', ` ${unit}`)), faint(remark));
+  const time = (title, p50, p99) => tile(`${title}, P50`, ...duration(p50).split(' '), `P99 ${duration(p99)}`);
+  const latency = (title, key) => serving[`max_${key}`] > 0 && time(title, serving[`median_${key}`], serving[`p99_${key}`]);
+  const apart = serving && serving.failed + serving.cancelled + serving.partly_seen + serving.in_warmup;
+  const served = serving ? [
+    tile('Requests', number(serving.completed), 'completed', apart ? `${number(apart)} more are in no figure` : `${number(serving.request_throughput)} a second`),
+    tile('Output', number(serving.seen_output_throughput), 'tokens/s', serving.request_goodput == null ? 'of all requests' : `goodput ${number(serving.request_goodput)} requests/s`),
+    latency('TTFT', 'ttft_ms'), latency('TPOT', 'tpot_ms'), latency('End to end', 'e2el_ms'),
+  ] : report.spans.filter((row) => row.is_step && row.count).slice(0, 4).map((row) => time(row.name, row.p50_ms, row.p99_ms));
+  const bubbles = (report.bubbles ?? []).slice(-1).map((row) =>
+    tile(`Bubble${row.on_device ? ' on the device' : ''}, P50`, ...duration(row.p50_ms).split(' '), `${percent(row.typical_share)} of a cycle`));
+  return grid('.tiles', [...served, ...bubbles].filter(Boolean));
+}
+
+function latencies() {
+  const figures = (key) => [['P50', 'median'], ['P90', 'p90'], ['P99', 'p99']].map(([title, prefix]) => `${title} ${duration(serving[`${prefix}_${key}`])}`).join(' · ');
+  const charts = data.histograms.map((histogram) =>
+    Object.assign(card(LATENCIES[histogram.key], figures(histogram.key), histogramChart(histogram)), { title: serving.meanings[histogram.key] }));
+  return [grid('.thirds', charts), serving?.itl_and_tpot.length > 0 && card('Why ITL and TPOT differ', serving.itl_and_tpot.join(' '))];
+}
+
+function counters() {
+  const inGroup = (group) => data.counters.curves.filter((curve) => curve.group === group);
+  const charts = [['KV cache', inGroup('kv_cache')], ['Queues', inGroup('queues')], ...inGroup('other').map((curve) => [curve.name, [curve]])];
+  return grid('', charts.filter(([, curves]) => curves.length).map(([title, curves]) => card(title, '', counterChart(curves, data.seconds))));
+}
+
+function curves() {
+  const curve = ({ name, groups, fit }) => {
+    const line = fit?.r_squared >= 0.8 && `P50 ≈ ${number(fit.fixed_ms)} ms ${fit.ms_per_unit < 0 ? '−' : '+'} ${number(Math.abs(fit.ms_per_unit))} ms × ${scaling.field}`;
+    return card(name, line || 'No straight line fits.', groups.every((group) => group.mean_value != null) ? scalingChart(groups, scaling.field)
+      : table(groups, { value: 'value', count: 'count', 'P50, ms': 'p50_ms', 'P99, ms': 'p99_ms' }));
+  };
+  return scaling && grid('.thirds', [...scaling.requests, ...scaling.spans].slice(0, MAX_SCALING_CHARTS).map(curve));
+}
+
+function spanRemarks(row) {
+  return [
+    row.is_step && 'step', row.in_slow_steps && 'in slow steps only', row.share_of_steps != null && row.share_of_steps < 1 && `inside of ${percent(row.share_of_steps)} of steps`,
+    row.busy_ms != null && `busy ${duration(row.busy_ms)}`, row.unfinished && `${row.unfinished} unfinished`, row.cancelled && `${row.cancelled} cancelled`,
+  ].filter(Boolean).join(', ');
+}
+
+function requests() {
+  const { requests: rows } = data.waterfall;
+  return rows.length > 0 && [waterfallChart(rows), table(rows, {
+    request: 'id', 'arrival, s': 'arrival_s', prompt: 'prompt_tokens', output: 'output_tokens',
+    'queue, ms': 'queue_ms', 'TTFT, ms': 'ttft_ms', 'TPOT, ms': 'tpot_ms', 'end to end, ms': 'e2el_ms',
+  })];
+}
+
+const isSample = data.waterfall.requests.length < data.waterfall.of;
+const sections = [
+  ['Findings', '', [
+    findings(),
+    report.lost.map((lost) => element('.card.finding', `${number(lost.events)} events and ${number(lost.details)} details were lost: ${lost.cause}.`)),
+    tiles(),
+  ]],
+  ['Latency', 'Measured in the server, without the network and the client. The scales are logarithmic.', latencies()],
+  [data.timelines[0]?.is_step ? 'Step time' : 'Span time', 'Each dot is the longest in its part of the run. Drag to zoom, and double-click to go back.',
+    grid('', data.timelines.map((timeline) => card(timeline.name, '', stepChart(timeline, data.seconds))))],
+  ['Time by phase', 'The mean step of each kind, split by the self time of the spans in it.', data.phases.steps.length > 0 && phaseChart(data.phases)],
+  [`By ${scaling?.field}`, '', curves()],
+  ['Counters', data.counters.has_more && 'These are the first of each kind; the trace has all.', counters()],
+  ['Requests', isSample && `The slowest of ${number(data.waterfall.of)} completed requests, and an even sample of the others.`, requests()],
+  ['Spans', 'In milliseconds. Click a heading to sort.', report.spans.length > 0 && table(report.spans, {
+    span: 'name', domain: 'domain', count: 'count', total: 'total_ms', self: 'self_ms', mean: 'mean_ms',
+    P50: 'p50_ms', P90: 'p90_ms', P99: 'p99_ms', max: 'max_ms', remarks: spanRemarks,
+  })],
+  ['Events', '', report.events.length > 0 && table(report.events, { event: 'name', domain: 'domain', count: 'count' })],
+  ['Bubbles', 'From the end of one forward pass to the start of the next, idle time included.', tablesOf(report.bubbles)],
+  ['Devices', '', tablesOf(report.devices)],
+  ['Links', '', tablesOf(report.links)],
+  ['Exposed transfers', '', tablesOf(report.exposed)],
+  ['Stragglers', '', tablesOf(report.stragglers)],
+  ['Clocks', '', tablesOf(report.clocks)],
+].map(([title, remark, content]) => ({ title, remark, content: [content].flat(2).filter(Boolean) })).filter(({ content }) => content.length);
+
+const names = [...new Set(processes)];
+const subject = names.slice(0, 3).join(', ') + (names.length > 3 ? ', …' : '');
+const began = `${new Date(data.began_unix_ms).toISOString().slice(0, 19).replace('T', ' ')} UTC`;
+const notes = [
+  ...report.warnings, ...report.notes,
+  report.warmup_steps > 0 && `All that began before ${report.warmup_steps} steps had ended is left out as warm-up.`,
+  data.is_pruned && 'Long tables show their first rows; tickline report --json gives all.',
+  `Made by Tickline ${data.version}.`,
+];
+document.title = `${subject} · Tickline report`;
+document.body.append(
+  element('header', element('h1', subject),
+    faint(`${began} · ${duration(1000 * data.seconds)} · ${data.process_count} ${data.process_count === 1 ? 'process' : 'processes'}`),
+    element('nav', sections.map(({ title }, index) => Object.assign(element('a', title), { href: `#part-${index}` })))),
+  element('main', sections.map(({ title, remark, content }, index) =>
+    Object.assign(element('section', element('h2', title), remark && faint(remark), content), { id: `part-${index}` }))),
+  element('footer', notes.filter(Boolean).map((note) => faint(note))),
+);
