@@ -1,5 +1,6 @@
 //! Traces in the real viewers.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -8,8 +9,17 @@ use tickline::{counter, event, span, then};
 use crate::support::{ON, Program, Running, Trace, bare_command, example, has, repository, works};
 
 pub(crate) fn viewer_check(trace: &Trace, command: &str, extra: &[&str]) -> Value {
+    check_file(&trace.path, command, extra)
+}
+
+pub(crate) fn has_browser() -> bool {
+    has("Node.js", works(&["node", "--version"]))
+        && has("Chromium", std::env::var_os("CHROMIUM").is_some() || works(&["chromium", "--version"]))
+}
+
+pub(crate) fn check_file(path: &Path, command: &str, extra: &[&str]) -> Value {
     let output =
-        Command::new(repository().join(".ci/viewer-check")).arg(command).arg(&trace.path).args(extra).output().unwrap();
+        Command::new(repository().join(".ci/viewer-check")).arg(command).arg(path).args(extra).output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{said}{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_str(&said).unwrap()
@@ -24,7 +34,7 @@ pub(crate) fn assert_opens_everywhere(trace: &Trace) {
     let (spans, slices) = (count('X'), trace.slices().count());
     let perfetto = viewer_check(trace, "stats", &["--strict"]);
     assert_eq!([&perfetto["slices"], &perfetto["counters"], &perfetto["flows"]], [slices, count('C'), count('s')]);
-    if has("Chromium", std::env::var_os("CHROMIUM").is_some() || works(&["chromium", "--version"])) {
+    if has_browser() {
         let others = viewer_check(trace, "others", &[]);
         assert_eq!([&others["chrome_tracing"]["slices"], &others["chrome_tracing"]["flows"]], [slices, count('s')]);
         assert_eq!([&others["devtools"]["drawn"]["X"], &others["speedscope"]["slices"]], [spans, spans]);

@@ -11,16 +11,9 @@ use crate::Report;
 use crate::bubbles::{FORWARD_NAMES, LastPass, shows_sampling};
 use crate::gather::StepJoin;
 
-/// These get a row in `batch.csv` even where only their step knows the batch.
-const BATCH_SPANS: [&str; 7] = [
-    "schedule",
-    "BatchSchedule",
-    "batchFrameworkProcessing",
-    "modelExec",
-    "modelRunnerExec",
-    "Execute",
-    "specDecoding",
-];
+/// These get a row in `batch.csv` even where only a step knows the batch.
+const SCHEDULING: [&str; 3] = ["schedule", "BatchSchedule", "batchFrameworkProcessing"];
+const EXECUTION: [&str; 4] = ["modelExec", "modelRunnerExec", "Execute", "specDecoding"];
 
 const FORWARD_HEADER: &str = "name,relative_start_time(ms),start_datetime,end_datetime,during_time(ms),bubble_time(ms),\
     batch_size,batch_type,forward_iter,dp_rank,prof_id,hostname,start_time(ms),end_time(ms)";
@@ -47,6 +40,8 @@ pub(super) struct Batches<'a> {
     steps: StepJoin<Span, Batch>,
     /// By process, with how many there were.
     passes: Vec<(LastPass, u64)>,
+    /// By process, the last scheduling outside a step. It chose the batch of the next step.
+    scheduled: Vec<Option<Span>>,
     is_sampling: bool,
     rows: Rows<'a>,
     totals: BatchTotals,
@@ -79,6 +74,7 @@ impl<'a> Batches<'a> {
         Ok(Self {
             steps: StepJoin::new(),
             passes: Vec::new(),
+            scheduled: Vec::new(),
             is_sampling: false,
             rows,
             totals: BatchTotals::default(),
@@ -89,7 +85,8 @@ impl<'a> Batches<'a> {
         self.is_sampling |= shows_sampling(slice);
         let (name, process, is_step) = (slice.name(), slice.process.index, slice.as_step().is_some());
         let (is_pass, is_whole) = (name == self.rows.forward_name, slice.outcome == Outcome::Ended);
-        let is_listed = is_step || BATCH_SPANS.contains(&name) || slice.members().next().is_some();
+        let is_listed =
+            is_step || SCHEDULING.contains(&name) || EXECUTION.contains(&name) || slice.members().next().is_some();
         if slice.is_derived() || !(is_pass || is_listed) {
             return;
         }
@@ -104,11 +101,18 @@ impl<'a> Batches<'a> {
             let kv_cache = is_listed.then(|| kv_cache.take_changes());
             let span = Span { name: name.to_owned(), process, time: slice.time, kv_cache, pass };
             match &own {
+                None if !is_step && slice.step.is_none() && SCHEDULING.contains(&name) => {
+                    let earlier = entry(&mut self.scheduled, process).replace(span);
+                    earlier.into_iter().for_each(|span| self.rows.add(span, None));
+                }
                 None if !is_step => self.steps.add_span(slice, span, |span, batch| self.rows.add(span, batch)),
                 own => self.rows.add(span, own.as_ref()),
             }
         }
         if is_step {
+            if let Some(span) = entry(&mut self.scheduled, process).take_if(|span| span.time.end <= slice.time.start) {
+                self.rows.add(span, own.as_ref());
+            }
             self.steps.add_step(slice, own.unwrap_or_default(), |span, batch| self.rows.add(span, batch));
         }
     }
@@ -119,6 +123,7 @@ impl<'a> Batches<'a> {
 
     pub(super) fn finish(mut self) -> ([Sheet; 2], BatchTotals) {
         self.steps.give_up(|span, batch| self.rows.add(span, batch));
+        self.scheduled.into_iter().flatten().for_each(|span| self.rows.add(span, None));
         (0..self.rows.last_passes.len()).for_each(|process| self.rows.replace_pass(process, None, None));
         ([self.rows.batch, self.rows.forward], self.totals)
     }

@@ -1,48 +1,86 @@
 //! The values of one span or metric over a run, and their level in each part of it.
 
+use std::collections::BTreeMap;
+
+use super::shift::{median, sorted};
+
 /// Past this many, about half are dropped.
-const MAX_KEPT: usize = 4096;
+const MAX_KEPT: usize = 2048;
 const BLOCKS: usize = 10;
 /// The share of a block's values that is left out at each end.
 const TRIMMED: f64 = 0.2;
+/// How many values a kind of work needs in each run to be compared.
+const LEAST_OF_A_KIND: usize = 3;
+
+/// Stands for the name of a step and the size of its batch, alike in both runs. It is 0 outside steps.
+pub(super) type Work = u16;
+
+#[derive(Clone, Copy)]
+struct Value {
+    ns: f32,
+    work: Work,
+    lot: u8,
+}
 
 /// A fair sample of the values, in the order that they came.
 #[derive(Default)]
 pub(super) struct Series {
-    /// Each with its lot.
-    kept: Vec<(f32, u8)>,
+    kept: Vec<Value>,
     least_lot: u8,
     count: u64,
 }
 
 impl Series {
     #[inline]
-    pub(super) fn add(&mut self, ns: u64) {
+    pub(super) fn add(&mut self, ns: u64, work: Work) {
         self.count += 1;
         // Taking every Nth value would fall in step with a model's layers.
         let mixed = self.count.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let lot = (mixed ^ mixed >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9).leading_zeros() as u8;
         if lot >= self.least_lot {
-            if self.kept.len() == MAX_KEPT {
+            self.kept.push(Value { ns: ns.max(1) as f32, work, lot });
+            if self.kept.len() >= MAX_KEPT {
                 self.least_lot += 1;
-                self.kept.retain(|&(_, lot)| lot >= self.least_lot);
+                self.kept.retain(|value| value.lot >= self.least_lot);
             }
-            self.kept.push((ns as f32, lot));
         }
     }
 
-    /// The trimmed mean of each block of consecutive values. A mean follows a mix of batch sizes smoothly, where a
-    /// median jumps, and the trimming takes out the moments off the CPU.
-    pub(super) fn levels(&self) -> Vec<f64> {
-        let (length, blocks) = (self.kept.len(), self.kept.len().min(BLOCKS));
-        let level = |block: usize| {
-            let kept = &self.kept[block * length / blocks..(block + 1) * length / blocks];
-            let mut values: Vec<f64> = kept.iter().map(|&(ns, _)| ns.into()).collect();
-            values.sort_by(f64::total_cmp);
-            let cut = (values.len() as f64 * TRIMMED) as usize;
-            let middle = &values[cut..values.len() - cut];
-            (middle.iter().sum::<f64>() / middle.len() as f64).max(1.0)
-        };
-        (0..blocks).map(level).collect()
+    fn values(&self) -> impl Iterator<Item = f64> {
+        self.kept.iter().map(|value| value.ns.into())
     }
+
+    pub(super) fn median_ns(&self) -> Option<f64> {
+        median(&sorted(self.values()))
+    }
+
+    fn medians_by_work(&self) -> BTreeMap<Work, f64> {
+        let mut kinds = BTreeMap::<Work, Vec<f64>>::new();
+        self.kept.iter().for_each(|value| kinds.entry(value.work).or_default().push(value.ns.into()));
+        kinds.retain(|_, values| values.len() >= LEAST_OF_A_KIND);
+        kinds.into_iter().filter_map(|(work, values)| Some((work, median(&sorted(values.into_iter()))?))).collect()
+    }
+
+    /// The levels of both runs' blocks, on one scale. Batch sizes swing far more than any regression, so each value is
+    /// divided by what is usual for its work, if the runs share most of their kinds of work.
+    pub(super) fn levels(runs: [&Self; 2]) -> [Vec<f64>; 2] {
+        let [first, second] = runs.map(Self::medians_by_work);
+        let usual = |work| Some((first.get(&work)? * second.get(&work)?).sqrt());
+        let relative: [Vec<f64>; 2] =
+            runs.map(|run| run.kept.iter().filter_map(|it| Some(f64::from(it.ns) / usual(it.work)?)).collect());
+        let is_shared = runs.iter().zip(&relative).all(|(run, values)| 2 * values.len() > run.kept.len());
+        (if is_shared { relative } else { runs.map(|run| run.values().collect()) }).map(|values| block_levels(&values))
+    }
+}
+
+/// The trimmed mean of each block of consecutive values. A mean follows a mix of short and long ones smoothly, where a
+/// median jumps, and the trimming takes out the moments off the CPU.
+fn block_levels(values: &[f64]) -> Vec<f64> {
+    let (length, blocks) = (values.len(), values.len().min(BLOCKS));
+    let level = |block: usize| {
+        let values = sorted(values[block * length / blocks..(block + 1) * length / blocks].iter().copied());
+        let cut = (values.len() as f64 * TRIMMED) as usize;
+        values[cut..values.len() - cut].iter().sum::<f64>() / (values.len() - 2 * cut) as f64
+    };
+    (0..blocks).map(level).collect()
 }

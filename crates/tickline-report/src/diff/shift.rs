@@ -18,7 +18,7 @@ pub(super) struct Shift {
 }
 
 impl Shift {
-    pub(super) fn new(before: &[f64], after: &[f64]) -> Option<Self> {
+    pub(super) fn new([before, after]: [Vec<f64>; 2]) -> Option<Self> {
         let changes = before.iter().flat_map(|before| after.iter().map(move |after| after / before - 1.0));
         let changes = sorted(changes);
         let pairs = changes.len() as f64;

@@ -21,7 +21,10 @@ impl Display for Diff {
         if !self.spans.is_empty() {
             write_rows(out, "Spans, ms", &self.spans)?;
         }
-        writeln!(out, "\nA and B are typical values. The effect is the time added, as a share of all in A.")?;
+        writeln!(
+            out,
+            "\nSpans are compared at equal batch sizes. The effect is the time added, as a share of A's steps or requests."
+        )?;
         if self.spans.len() > MAX_ROWS {
             writeln!(out, "The table shows its first {MAX_ROWS} rows; --json gives all.")?;
         }
@@ -54,6 +57,7 @@ impl Verdict {
             Self::Faster => "faster",
             Self::New => "new",
             Self::Gone => "gone",
+            Self::BusyMachine => "busy machine",
             Self::Minor => "minor",
             Self::Noise => "within noise",
             Self::TooFew => "too few to tell",
@@ -65,7 +69,7 @@ impl Verdict {
             Self::Slower => AnsiColor::Red.on_default(),
             Self::Faster => AnsiColor::Green.on_default(),
             Self::New | Self::Gone => AnsiColor::Yellow.on_default(),
-            Self::Minor | Self::Noise | Self::TooFew => Style::new(),
+            Self::BusyMachine | Self::Minor | Self::Noise | Self::TooFew => Style::new(),
         }
     }
 }
@@ -81,13 +85,13 @@ fn write_rows(out: &mut Formatter<'_>, title: &str, rows: &[Row]) -> fmt::Result
             row.shift.and_then(|shift| shift.bounds).map(|bounds| bounds.map(percent).join(" to ")),
             Some(format!("{:+.1}%", 100.0 * row.effect)),
         ];
-        let figures = both(|it| it.typical_ms.map(number)).into_iter().chain(shift);
+        let figures = both(|it| it.p50_ms.map(number)).into_iter().chain(shift);
         let figures = figures.chain(both(|it| Some(number(it.p99_ms)))).chain(both(|it| Some(it.count.to_string())));
         let verdict = format!("{}{}", row.verdict.words(), if row.fails { ", over the limit" } else { "" });
         let name = row.name.title(rows.iter().map(|row| &row.name));
         [name].into_iter().chain(figures.map(|cell| cell.unwrap_or("-".to_owned()))).chain([verdict]).collect()
     };
-    let headings = [title, "A", "B", "change", "likely", "effect", "P99 A", "P99 B", "count A", "count B", ""];
+    let headings = [title, "P50 A", "P50 B", "change", "likely", "effect", "P99 A", "P99 B", "count A", "count B", ""];
     let styles = [Style::new().bold()].into_iter().chain(rows.iter().map(|row| row.verdict.style()));
     writeln!(out)?;
     for (line, style) in table(&headings, rows.iter().map(cells)).lines().zip(styles) {

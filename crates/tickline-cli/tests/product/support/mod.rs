@@ -1,4 +1,5 @@
 pub(crate) mod script;
+pub(crate) mod serving;
 mod trace;
 
 use std::ffi::OsStr;

@@ -38,7 +38,11 @@ impl Script {
 
     pub(crate) fn site(&mut self, kind: SiteKind, name: &str) -> u32 {
         self.sites += 1;
-        let keys = if kind == SiteKind::Step { vec!["step".into(), "sampled".into()] } else { Vec::new() };
+        let keys = match kind {
+            SiteKind::Step => vec!["step".into(), "sampled".into()],
+            SiteKind::Counter => vec!["value".into()],
+            _ => Vec::new(),
+        };
         let site = Site { kind, name: Some(name.into()), domain: String::new(), file: String::new(), line: 0, keys };
         self.at(0, Record::Site(self.sites, Box::new(site)));
         self.sites

@@ -11,7 +11,7 @@ function chart(height, options, data) {
   let plot;
   new ResizeObserver(() => requestAnimationFrame(() => {
     const size = { width: holder.clientWidth, height };
-    if (!plot) plot = new uPlot({ ...size, ...options }, data, holder);
+    if (!plot) plot = new uPlot({ ...size, padding: [8, 16, 0, 0], ...options }, data, holder);
     else if (plot.width !== size.width) plot.setSize(size);
   })).observe(holder);
   matchMedia('(prefers-color-scheme: dark)').addEventListener('change', () => plot?.redraw(false, true));
@@ -24,7 +24,7 @@ function overTheRun(seconds, format, series, data) {
   return chart(190, {
     cursor: { sync: { key: 'run' }, y: false },
     scales: { x: { time: false, range: (plot, low, high) => (isWhole(plot, low, high) || plot.data[0].length < 2 ? [0, seconds] : [low, high]) }, y: FROM_ZERO },
-    axes: [axis((at) => `${tick(at)} s`, { size: 28 }), axis(format, { size: 62 })],
+    axes: [axis((at) => `${tick(at)} s`, { size: 28, space: 70 }), axis(format, { size: 52 })],
     series: [{ label: 'at', value: (_, at) => (at == null ? '–' : `${at.toFixed(3)} s`) }, ...series],
   }, data);
 }
@@ -60,7 +60,7 @@ function counterChart(curves, runSeconds) {
 function logTicks(_, __, low, high) {
   const powers = Array.from({ length: 18 }, (_, index) => 10 ** (index - 6));
   const within = (factors) => powers.flatMap((power) => factors.map((factor) => factor * power)).filter((at) => at >= low && at <= high);
-  const fitting = [[1, 1.5, 2, 3, 4, 6, 8], [1, 2, 5], [1, 3], [1]].map(within).find((ticks) => ticks.length <= 6);
+  const fitting = [[1, 1.5, 2, 3, 4, 6, 8], [1, 2, 5], [1, 3], [1]].map(within).find((ticks) => ticks.length <= 5);
   return fitting?.length > 1 ? fitting : [low, Math.sqrt(low * high), high].map((at) => +at.toPrecision(3));
 }
 
@@ -69,7 +69,7 @@ function histogramChart({ edges_ms, counts }) {
   return chart(150, {
     cursor: { drag: { x: false }, y: false, points: { show: false } },
     scales: { x: { time: false, distr: 3, range: [edges_ms[0], edges_ms.at(-1)] }, y: FROM_ZERO },
-    axes: [axis(msTick, { size: 28, splits: logTicks, filter: (_, ticks) => ticks }), axis((count) => (Number.isInteger(count) ? tick(count) : ''), { size: 48 })],
+    axes: [axis(msTick, { size: 28, splits: logTicks, filter: (_, ticks) => ticks }), axis((count) => (Number.isInteger(count) ? tick(count) : ''), { size: 42 })],
     series: [{ label: 'time', value: range }, {
       label: 'count', stroke: colour('c0'), fill: colour('c0', '88'), width: 1, points: { show: false },
       paths: uPlot.paths.stepped({ align: 1 }), value: (_, count) => number(count),

@@ -22,7 +22,7 @@ function tiles() {
     tile('Output', number(serving.seen_output_throughput), 'tokens/s', serving.request_goodput == null ? 'of all requests' : `goodput ${number(serving.request_goodput)} requests/s`),
     latency('TTFT', 'ttft_ms'), latency('TPOT', 'tpot_ms'), latency('End to end', 'e2el_ms'),
   ] : report.spans.filter((row) => row.is_step && row.count).slice(0, 4).map((row) => time(row.name, row.p50_ms, row.p99_ms));
-  const bubbles = (report.bubbles ?? []).slice(-1).map((row) =>
+  const bubbles = report.bubbles.slice(-1).map((row) =>
     tile(`Bubble${row.on_device ? ' on the device' : ''}, P50`, ...duration(row.p50_ms).split(' '), `${percent(row.typical_share)} of a cycle`));
   return grid('.tiles', [...served, ...bubbles].filter(Boolean));
 }
@@ -83,7 +83,10 @@ const sections = [
     P50: 'p50_ms', P90: 'p90_ms', P99: 'p99_ms', max: 'max_ms', remarks: spanRemarks,
   })],
   ['Events', '', report.events.length > 0 && table(report.events, { event: 'name', domain: 'domain', count: 'count' })],
-  ['Bubbles', 'From the end of one forward pass to the start of the next, idle time included.', tablesOf(report.bubbles)],
+  ['Bubbles', 'In milliseconds, from the end of one forward pass to the start of the next, idle time included.', report.bubbles.length > 0 && table(report.bubbles, {
+    between: (row) => `${row.span}${row.on_device ? ' on the device' : ''}`, count: 'count', total: 'total_ms', mean: 'mean_ms',
+    P50: 'p50_ms', P90: 'p90_ms', P99: 'p99_ms', max: 'max_ms', '% of a typical cycle': (row) => 100 * row.typical_share,
+  })],
   ['Devices', '', tablesOf(report.devices)],
   ['Links', '', tablesOf(report.links)],
   ['Exposed transfers', '', tablesOf(report.exposed)],
