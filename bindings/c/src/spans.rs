@@ -102,7 +102,7 @@ unsafe fn with_values<T: Default>(
     guarded(|| unsafe {
         let Some(site) = resolve(site, kind).filter(|site| site.is_open()) else { return T::default() };
         let mut values = SPARE.try_with(std::cell::Cell::take).unwrap_or_default();
-        values.reset((!site.has_fixed_name()).then(|| text(name).unwrap_or_default()).as_deref());
+        values.reset(site.fixed_name().is_none().then(|| text(name).unwrap_or_default()).as_deref());
         fields.iter().for_each(|field| with_field(field, |key, value| values.push(Some(key), value)));
         let result = record(site, &mut values);
         let _ = SPARE.try_with(|spare| spare.set(values));

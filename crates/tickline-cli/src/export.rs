@@ -167,8 +167,9 @@ impl Export {
             Format::Parquet => job.parquet(&path, progress)?,
         };
         terminal::warn(&summary.warnings);
+        timeline.clocks().iter().for_each(note);
         for lost in &summary.lost {
-            note(format_args!("warning: {} events and {} details were lost: {}", lost.events, lost.details, lost.to));
+            note(format_args!("warning: {lost}"));
         }
         let rest = match &written.files[1..] {
             [.., last] if self.format == Format::Chrome => {

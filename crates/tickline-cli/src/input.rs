@@ -12,6 +12,9 @@ use crate::terminal::note;
 /// How many left-out captures are named one by one.
 const MAX_NAMED: usize = 10;
 
+/// How far behind the clock of a host with transfers may be, for its capture to count as one of the latest.
+const MAX_SKEW_NS: u64 = 60_000_000_000;
+
 #[derive(clap::Args, Default)]
 pub(crate) struct Input {
     /// Folders with captures in them, or single captures [default: where the settings put captures]
@@ -98,6 +101,17 @@ fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
     while let Some(capture) = captures.pop_if(|capture| taken.is_empty() || capture.wall_ns().end >= since) {
         since = since.min(capture.wall_ns().start);
         taken.push(capture);
+    }
+    // A host whose clock is behind seems to have ended before the others began.
+    let is_behind = |capture: &Capture, taken: &[Capture]| {
+        let is_near = capture.wall_ns().end.saturating_add(MAX_SKEW_NS) >= since;
+        let is_same_host =
+            |other: &&Capture| other.header.host == capture.header.host && other.shares_clock_with(capture);
+        let is_new = taken.iter().filter(is_same_host).all(|other| other.wall_ns().start <= capture.wall_ns().end);
+        capture.header.has_transfers && is_near && is_new && taken.iter().any(|other| other.header.has_transfers)
+    };
+    while let Some(place) = captures.iter().rposition(|capture| is_behind(capture, &taken)) {
+        taken.push(captures.remove(place));
     }
     for older in captures.iter().rev().take(MAX_NAMED) {
         note(format_args!("leaving out the older {} (--all takes it)", older.path.display()));

@@ -84,7 +84,7 @@ impl<S: Sink> Sink for Paced<'_, S> {
         self.sink.sample(sample);
     }
 
-    fn arrow(&mut self, arrow: &Arrow<'_>) {
+    fn arrow(&mut self, arrow: &Arrow) {
         self.sink.arrow(arrow);
     }
 

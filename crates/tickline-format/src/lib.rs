@@ -17,11 +17,13 @@ mod encode;
 pub mod fields;
 mod record;
 mod requests;
+mod transfers;
 
 pub use decode::{Chunk, Error, Segment};
 pub use encode::{Encoder, segment_start};
 pub use record::*;
 pub use requests::{Ending, Member, Phase, RequestEvent, RequestKey};
+pub use transfers::{Leg, Passage};
 
 /// The format version that [`segment_start`] writes.
 pub const VERSION: u32 = 1;

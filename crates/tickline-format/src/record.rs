@@ -35,6 +35,9 @@ pub struct Header {
     pub events_before: u64,
     /// Whether records between the previous segment and this one failed to reach the disk.
     pub follows_gap: bool,
+    /// Whether the segments before it hold a transfer.
+    #[serde(default)]
+    pub has_transfers: bool,
 }
 
 /// Three clocks, read together.
@@ -85,12 +88,16 @@ pub enum SiteKind {
     Event,
     /// A number over time, its only value.
     Counter,
+    /// A [`Leg`](crate::Leg) of a transfer, by its name. Its values are the token and, for a send, the raw and wire bytes.
+    Transfer,
+    /// A stream, which records nothing itself. Its domain is its device's name.
+    Stream,
 }
 
 impl SiteKind {
     /// Whether a [`Record::Begin`] of this kind stays open until an end.
     pub fn has_duration(self) -> bool {
-        matches!(self, Self::Span | Self::Step)
+        matches!(self, Self::Span | Self::Step | Self::Transfer)
     }
 }
 
@@ -130,6 +137,18 @@ pub enum LossCause {
     RingsFull,
     /// Spans that were open at once had used up their share of the memory budget.
     TooManyOpen,
+    /// A device had not got to the events of so many spans that none was left.
+    DeviceBehind,
+    /// A stream was being captured into a graph.
+    DeviceCapturing,
+    /// A device's driver is missing, or gave an error.
+    DeviceFailed,
+}
+
+impl LossCause {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 5] =
+        [Self::RingsFull, Self::TooManyOpen, Self::DeviceBehind, Self::DeviceCapturing, Self::DeviceFailed];
 }
 
 /// Records that were emitted and are not in the recording.
@@ -280,6 +299,35 @@ pub enum Record<'a> {
         /// Its number until it finishes.
         task: u32,
     },
+    /// An open span begins to enqueue work on a device.
+    Launch {
+        /// Which.
+        span: SpanRef,
+        /// The site of the stream.
+        stream: u32,
+        /// No other launch of the capture has it.
+        ticket: u64,
+    },
+    /// When a launch's work ran, in nanoseconds of its device's clock. `None` if that will never be known.
+    Ran {
+        /// As in the launch.
+        ticket: u64,
+        /// The start and the end.
+        time: Option<(u64, u64)>,
+    },
+    /// A device's clock and `CLOCK_MONOTONIC`, read together.
+    DeviceClock {
+        /// The site of any of its streams.
+        stream: u32,
+        /// The device's reading.
+        device_ns: u64,
+        /// The middle of the host's readings before and after.
+        monotonic_ns: u64,
+        /// Half the time between those.
+        error_ns: u64,
+    },
+    /// The capture has a transfer. It comes at the start of a chunk, and later segments say so in their headers.
+    HasTransfers,
 }
 
 /// The same bytes as serde would write one by one.

@@ -2,17 +2,24 @@
 
 #![forbid(unsafe_code)]
 
+mod analysis;
+mod devices;
 mod distribution;
+mod explain;
+mod hops;
+mod names;
+mod ranks;
 mod requests;
 mod rows;
 mod serving;
 mod spans;
+mod steps;
 mod text;
 
 pub use rows::{Latencies, RequestRow, RequestRows};
 use serde::Serialize;
 pub use serving::Limits;
-use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Summary, Timeline, entry};
+use tickline_timeline::{Basis, Error, HostClock, Sink, Slice, Summary, Timeline, entry};
 
 /// What to leave out, and what counts as good.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,10 +33,19 @@ pub struct Options {
 /// Serializes to the JSON of `docs/report.md`, and displays as tables.
 #[derive(Serialize)]
 pub struct Report {
+    findings: Vec<explain::Finding>,
     spans: Vec<spans::Row>,
     events: Vec<spans::EventRow>,
     /// `None` if no request was recorded.
     serving: Option<serving::Serving>,
+    devices: Vec<devices::DeviceRow>,
+    device_steps: Vec<devices::StepRow>,
+    clocks: Vec<ClockRow>,
+    links: Vec<hops::LinkRow>,
+    exposed: Vec<hops::ExposedRow>,
+    stragglers: Vec<ranks::StragglerRow>,
+    straggler_by_step: Vec<ranks::StepStraggler>,
+    steps: Vec<analysis::StepRow>,
     warmup_steps: u64,
     lost: Vec<LostRow>,
     notes: Vec<String>,
@@ -41,6 +57,65 @@ struct LostRow {
     cause: String,
     events: u64,
     details: u64,
+    #[serde(skip)]
+    text: String,
+}
+
+#[derive(Serialize)]
+struct ClockRow {
+    host: String,
+    aligned_by: &'static str,
+    correction_ms: f64,
+    error_us: Option<f64>,
+    drift_ppm: Option<f64>,
+    drift_error_ppm: Option<f64>,
+    text: String,
+}
+
+impl From<&HostClock> for ClockRow {
+    fn from(clock: &HostClock) -> Self {
+        let (drift_ppm, drift_error_ppm) = clock.drift_ppm.map(|[drift, doubt]| (drift, doubt)).unzip();
+        let aligned_by = match clock.basis {
+            Basis::Reference => "reference",
+            Basis::Messages => "transfers",
+            Basis::OneWay => "one-way transfers",
+            Basis::WallTime => "wall time",
+        };
+        let (correction_ms, error_us) = (ms(clock.correction_ns as f64), clock.error_ns.map(|ns| ns as f64 / 1e3));
+        Self {
+            host: clock.name.clone(),
+            aligned_by,
+            correction_ms,
+            error_us,
+            drift_ppm,
+            drift_error_ppm,
+            text: clock.to_string(),
+        }
+    }
+}
+
+/// Turns the numbers of processes and names back into text.
+struct Labels<'a> {
+    timeline: &'a Timeline,
+    names: &'a names::Names,
+}
+
+impl Labels<'_> {
+    /// With its pid, if another process has its name.
+    fn process(&self, index: usize) -> String {
+        let processes = || self.timeline.captures().map(|(_, process)| process);
+        let Some(own) = processes().nth(index) else { return String::new() };
+        let is_shared = processes().any(|other| other.name == own.name && other.pid != own.pid);
+        if is_shared { format!("{} (pid {})", own.name, own.pid) } else { own.name.clone() }
+    }
+
+    fn pid(&self, index: usize) -> u32 {
+        self.timeline.captures().nth(index).map_or(0, |(_, process)| process.pid)
+    }
+
+    fn name(&self, number: u32) -> String {
+        self.names[number].text.clone()
+    }
 }
 
 impl Report {
@@ -50,11 +125,7 @@ impl Report {
         if options.warmup_steps > 0 {
             timeline.walk(&mut warmup, &mut progress)?;
         }
-        let requests = requests::Requests::new(
-            timeline.process_count(),
-            serving::Totals::new(options.limits, warmup.ends.clone()),
-        );
-        let mut analysis = Analysis { from: warmup.ends.clone(), spans: spans::Spans::default(), requests };
+        let mut analysis = analysis::Analysis::new(timeline, options.limits, warmup.ends.clone());
         let Summary { lost, warnings, .. } = timeline.walk(&mut analysis, progress)?;
 
         let mut notes = Vec::new();
@@ -69,10 +140,40 @@ impl Report {
             notes.push(format!("Unavailable on this system: {}.", names.join(", ")));
         }
         let (spans, events) = analysis.spans.finish(&mut notes);
-        let serving = analysis.requests.finish().finish();
-        let lost =
-            lost.iter().map(|lost| LostRow { cause: lost.to.to_string(), events: lost.events, details: lost.details });
-        Ok(Self { spans, events, serving, warmup_steps: options.warmup_steps, lost: lost.collect(), notes, warnings })
+        let analysis::Outcomes { totals, stalls } = analysis.requests.finish();
+        let analysis::OfSteps { devices, hops, mut ranks, peers, rows: steps } = analysis.of_steps;
+        let (serving, labels) = (totals.finish(), Labels { timeline, names: &analysis.names });
+        let findings = explain::findings((&peers, &stalls, &mut ranks), (&spans, serving.as_ref()), &labels);
+        let ((devices, device_steps), (stragglers, straggler_by_step)) =
+            (devices.finish(&labels), ranks.finish(&labels));
+        let (links, exposed, unmatched) = hops.finish(&labels);
+        notes.extend(
+            (unmatched > 0).then(|| format!("{unmatched} transfers were seen at one end only, and are in no link.")),
+        );
+        let lost_row = |lost: &tickline_timeline::Lost| LostRow {
+            cause: lost.to.to_string(),
+            events: lost.events,
+            details: lost.details,
+            text: lost.to_string(),
+        };
+        Ok(Self {
+            findings,
+            spans,
+            events,
+            serving,
+            devices,
+            device_steps,
+            clocks: timeline.clocks().iter().map(ClockRow::from).collect(),
+            links,
+            exposed,
+            stragglers,
+            straggler_by_step,
+            steps,
+            warmup_steps: options.warmup_steps,
+            lost: lost.iter().map(lost_row).collect(),
+            notes,
+            warnings,
+        })
     }
 
     /// Files that are damaged, and captures without an end.
@@ -107,36 +208,5 @@ impl Sink for Warmup {
                 *end = slice.time.end.max(*end);
             }
         }
-    }
-}
-
-struct Analysis {
-    /// By run, the end of the warm-up.
-    from: Vec<u64>,
-    spans: spans::Spans,
-    requests: requests::Requests,
-}
-
-impl Sink for Analysis {
-    const DRAWS: bool = false;
-
-    #[inline(always)]
-    fn slice(&mut self, slice: &Slice<'_>) {
-        if self.from.get(slice.process.run).is_none_or(|&from| slice.time.start >= from) {
-            self.spans.add(slice);
-        }
-    }
-
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.requests.add_chunk(chunk);
-    }
-
-    fn request(&mut self, request: &Served<'_>) {
-        self.requests.add(request);
-    }
-
-    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.requests.settle(now);
-        Ok(())
     }
 }

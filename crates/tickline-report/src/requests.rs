@@ -9,7 +9,6 @@ use tickline_timeline::{Chunk, Interval, Served};
 
 use crate::distribution::Distribution;
 use crate::entry;
-use crate::serving::Totals;
 
 /// For the gaps of one request. Many may be live at once.
 const MOST_EXACT: usize = 8192;
@@ -27,6 +26,7 @@ pub(crate) struct Output {
     pub(crate) gaps: Distribution,
     /// How much each gap differs from the one before.
     pub(crate) jitter: Distribution,
+    pub(crate) longest_gap: Interval,
     last_gap: Option<u64>,
 }
 
@@ -39,6 +39,7 @@ pub(crate) struct View {
     pub(crate) time: Interval,
     pub(crate) arrival: Option<(u64, u64)>,
     pub(crate) scheduled: Option<u64>,
+    pub(crate) preempted_ns: u64,
     pub(crate) ending: Option<Ending>,
     pub(crate) output: Output,
 }
@@ -69,12 +70,16 @@ impl Contest {
         if self.views.range(..count).any(|view| view.time.end > due) {
             return None;
         }
+        // An engine in another process knows these two.
+        let scheduled = self.views.range(..count).filter_map(|view| view.scheduled).min();
+        let preempted_ns = self.views.range(..count).map(|view| view.preempted_ns).max()?;
         // The first to see it, among those that record its output.
-        self.views.drain(..count).min_by_key(|view| view.output.time.is_none())
+        let view = self.views.drain(..count).min_by_key(|view| view.output.time.is_none())?;
+        Some(View { scheduled: view.scheduled.or(scheduled), preempted_ns, ..view })
     }
 }
 
-pub(crate) struct Requests<T = Totals> {
+pub(crate) struct Requests<T> {
     has_several_processes: bool,
     /// By process and slot.
     outputs: Vec<Vec<Output>>,
@@ -106,6 +111,9 @@ impl<T: Tally> Requests<T> {
             return;
         };
         let gap = chunk.at - std::mem::replace(&mut time.end, chunk.at);
+        if gap > output.longest_gap.duration() {
+            output.longest_gap = Interval { start: chunk.at - gap, end: chunk.at };
+        }
         output.gaps.add(gap, MOST_EXACT);
         if let Some(last_gap) = output.last_gap.replace(gap) {
             output.jitter.add(gap.abs_diff(last_gap), MOST_EXACT);
@@ -113,10 +121,10 @@ impl<T: Tally> Requests<T> {
     }
 
     pub(crate) fn add(&mut self, served: &Served<'_>) {
-        let Served { process, slot, key, id, time, arrival, scheduled, ending } = *served;
+        let Served { process, slot, key, id, time, arrival, scheduled, preempted_ns, ending } = *served;
         let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
         let (id, process, run) = (id.to_owned(), process.index, process.run);
-        let view = View { id, key, process, run, time, arrival, scheduled, ending, output };
+        let view = View { id, key, process, run, time, arrival, scheduled, preempted_ns, ending, output };
         if !self.is_contested(key) {
             return self.totals.add(view);
         }

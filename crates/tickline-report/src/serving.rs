@@ -37,11 +37,11 @@ const fn latency(key: &'static str, title: &'static str, meaning: &'static str) 
     Metric { key, title, meaning, scale: 1e6 }
 }
 
-const TTFT: usize = 0;
+pub(crate) const TTFT: usize = 0;
 const TPOT: usize = 1;
-const ITL: usize = 2;
+pub(crate) const ITL: usize = 2;
 const E2EL: usize = 3;
-const QUEUE: usize = 4;
+pub(crate) const QUEUE: usize = 4;
 const JITTER: usize = 5;
 const CHUNK: usize = 6;
 const RATE: usize = 7;

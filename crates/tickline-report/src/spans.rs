@@ -6,10 +6,12 @@ use tickline_format::SiteKind;
 use tickline_timeline::{Outcome, Slice};
 
 use crate::distribution::Distribution;
+use crate::names::Names;
 use crate::{entry, ms};
 
 /// Further names are counted together.
 const MAX_NAMES: usize = 20_000;
+const MAX_WORK_NAMES: usize = 16;
 const OTHER_NAMES: &str = "(other names)";
 
 /// Exact values take up to 16 bytes each as their lists grow. The names share room for so many.
@@ -35,6 +37,9 @@ pub(crate) struct Row {
     pub(crate) max_ms: Option<f64>,
     pub(crate) exact: bool,
     pub(crate) busy_ms: Option<f64>,
+    /// The part of the total in which work that its thread had enqueued was still running, and what that mostly was.
+    pub(crate) device_wait_ms: Option<f64>,
+    pub(crate) waits_for: Option<String>,
     pub(crate) unfinished: u64,
     pub(crate) cancelled: u64,
     /// Of the kinds of step that it runs in, the share that sampling chose.
@@ -53,12 +58,15 @@ type StepSite = (usize, u32);
 
 struct Stats {
     name: String,
+    number: u32,
     domain: String,
     kind: SiteKind,
     in_slow_steps: bool,
     durations: Distribution,
     self_ns: u64,
     busy_ns: Option<u64>,
+    /// By the name of the work.
+    device_waits: Vec<(String, u64)>,
     unfinished: u64,
     cancelled: u64,
     /// Where it was seen, the latest last.
@@ -89,22 +97,34 @@ fn slot(slice: &Slice<'_>) -> usize {
     2 * slice.site_index + usize::from(is_apart(slice))
 }
 
-/// Steps are all recorded, wherever they are.
+/// Steps and transfers are all recorded, wherever they are.
 #[inline(always)]
 fn is_apart(slice: &Slice<'_>) -> bool {
-    slice.is_in_kept_step && slice.site.kind != SiteKind::Step
+    slice.is_in_kept_step && !matches!(slice.site.kind, SiteKind::Step | SiteKind::Transfer)
+}
+
+impl Stats {
+    /// Work of further names counts as the last that has room.
+    #[inline(never)]
+    fn add_device_wait(&mut self, ns: u64, work: &str) {
+        let known = self.device_waits.iter().position(|(other, _)| other == work);
+        let place = known.unwrap_or(self.device_waits.len().min(MAX_WORK_NAMES));
+        self.device_waits.extend((place == self.device_waits.len()).then(|| (work.to_owned(), 0)));
+        self.device_waits[place].1 = self.device_waits[place].1.saturating_add(ns);
+    }
 }
 
 impl Spans {
+    /// Returns the number of its name.
     #[inline(always)]
-    pub(crate) fn add(&mut self, slice: &Slice<'_>) {
+    pub(crate) fn add(&mut self, slice: &Slice<'_>, names: &mut Names) -> u32 {
         let index = match self.by_site.get(slice.process.index).and_then(|sites| sites.get(slot(slice))) {
             Some(&SiteIndex::Fixed(index)) => index,
-            _ => self.look_up(slice),
+            _ => self.look_up(slice, names),
         };
         let most_exact = MOST_EXACT.min(MOST_EXACT_IN_ALL >> self.all.len().next_power_of_two().ilog2());
         let stats = &mut self.all[index];
-        let (mut step, mut self_ns) = (slice.step, slice.self_ns);
+        let (mut step, mut self_ns) = (slice.step.filter(|_| slice.site.kind != SiteKind::Transfer), slice.self_ns);
         if let Some((own, has_inside)) = slice.as_step() {
             let (all, with_inside) = self.steps.entry((slice.process.index, own.site)).or_default();
             (*all, *with_inside) = (*all + 1, *with_inside + u64::from(has_inside));
@@ -120,7 +140,10 @@ impl Spans {
         match slice.outcome {
             Outcome::Unfinished => stats.unfinished += 1,
             Outcome::Cancelled => stats.cancelled += 1,
+            // Its timestamps are flagged.
+            Outcome::Moment if slice.on_device.is_some() => {}
             Outcome::Ended | Outcome::Moment => {
+                slice.device_wait.inspect(|&(ns, work)| stats.add_device_wait(ns, work));
                 stats.durations.add(slice.time.duration(), most_exact);
                 stats.self_ns = stats.self_ns.saturating_add(self_ns);
                 if let Some(busy) = slice.busy_ns {
@@ -128,10 +151,11 @@ impl Spans {
                 }
             }
         }
+        stats.number
     }
 
     #[inline(never)]
-    fn look_up(&mut self, slice: &Slice<'_>) -> usize {
+    fn look_up(&mut self, slice: &Slice<'_>, names: &mut Names) -> usize {
         let site = entry(entry(&mut self.by_site, slice.process.index), slot(slice));
         let mut name = slice.name();
         if let SiteIndex::ByName(known) = site {
@@ -148,10 +172,11 @@ impl Spans {
             .entry((name.to_owned(), domain.clone(), kind as u8, is_apart(slice)))
             .or_insert(self.all.len());
         if index == self.all.len() {
-            let (durations, step_sites) = Default::default();
-            let name = name.to_owned();
+            let (durations, device_waits, step_sites) = Default::default();
             self.all.push(Stats {
-                name,
+                name: name.to_owned(),
+                number: names.number(name, slice.site),
+                device_waits,
                 domain,
                 kind,
                 in_slow_steps: is_apart(slice),
@@ -200,6 +225,8 @@ impl Spans {
                 max_ms: figures.map(|figures| ms(figures.max)),
                 exact: figures.is_none_or(|figures| figures.is_exact),
                 busy_ms: stats.busy_ns.map(|ns| ms(ns as f64)),
+                device_wait_ms: stats.device_waits.iter().map(|&(_, ns)| ms(ns as f64)).reduce(|a, b| a + b),
+                waits_for: stats.device_waits.into_iter().max_by_key(|&(_, ns)| ns).map(|(work, _)| work),
                 unfinished: stats.unfinished,
                 cancelled: stats.cancelled,
                 share_of_steps: (all > 0 && !stats.in_slow_steps).then(|| with_inside as f64 / all as f64),

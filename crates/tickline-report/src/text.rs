@@ -1,11 +1,14 @@
 //! The report as tables for a terminal.
 
+mod sections;
+
 use std::fmt::{self, Display, Formatter};
 
 use comfy_table::{CellAlignment, Table};
 use tickline_timeline::printable;
 
 use crate::Report;
+use crate::explain::Finding;
 use crate::serving::{METRICS, SERVER_SIDE, Serving};
 use crate::spans::Row;
 
@@ -19,6 +22,7 @@ impl Display for Report {
         if self.warmup_steps > 0 {
             notes.push(format!("All that began before {} steps had ended is left out as warm-up.", self.warmup_steps));
         }
+        write_findings(out, &self.findings)?;
         if let Some(serving) = &self.serving {
             write_serving(out, serving)?;
         }
@@ -31,22 +35,34 @@ impl Display for Report {
             let rows = self.events.iter().take(MAX_ROWS).map(|event| vec![name(&event.name), event.count.to_string()]);
             writeln!(out, "\n{}", table(&["Events", "count"], rows))?;
         }
+        sections::write(out, self)?;
         if self.spans.len().max(self.events.len()) > MAX_ROWS {
             notes.push(format!("A table shows its first {MAX_ROWS} rows; --json gives all."));
         }
         if self.spans.iter().any(|row| !row.exact) || self.serving.as_ref().is_some_and(|serving| !serving.exact) {
             notes.push(INEXACT.to_owned());
         }
-        notes.extend(
-            self.lost
-                .iter()
-                .map(|lost| format!("{} events and {} details were lost: {}.", lost.events, lost.details, lost.cause)),
-        );
+        notes.extend(self.lost.iter().map(|lost| format!("{}.", lost.text)));
         if !notes.is_empty() {
             writeln!(out)?;
         }
         notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))
     }
+}
+
+fn write_findings(out: &mut Formatter<'_>, findings: &[Finding]) -> fmt::Result {
+    if findings.is_empty() {
+        return writeln!(out, "Nothing stands out.\n");
+    }
+    for (place, finding) in (1..).zip(findings) {
+        writeln!(out, "{place}. {}", printable(&finding.text))?;
+        finding.evidence.iter().try_for_each(|line| writeln!(out, "   {}", printable(line)))?;
+        let rest = finding.causes_ms.iter().filter(|&(&cause, &ms)| cause != finding.cause && ms > 0.05 * finding.ms);
+        let rest: String = rest.map(|(cause, &ms)| format!("{} ms is {}; ", number(ms), cause.words())).collect();
+        writeln!(out, "   Of the {} ms, {rest}{:.2} ms is unexplained.", number(finding.ms), finding.unexplained_ms)?;
+        writeln!(out, "   To see it: {}\n", printable(&finding.command))?;
+    }
+    Ok(())
 }
 
 fn write_serving(out: &mut Formatter<'_>, serving: &Serving) -> fmt::Result {
@@ -105,7 +121,10 @@ fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) 
         let remarks = [
             row.in_slow_steps.then(|| "in slow steps only".to_owned()),
             row.is_step.then(|| "step".to_owned()),
-            (is_ambiguous && !row.domain.is_empty()).then(|| name(&row.domain)),
+            ((is_ambiguous || row.domain == "device") && !row.domain.is_empty()).then(|| name(&row.domain)),
+            row.device_wait_ms.zip(row.waits_for.as_ref()).map(|(wait, work)| {
+                format!("{:.0}% waiting for {} on the device", 100.0 * wait / row.total_ms, name(work))
+            }),
             share(row)
                 .map(|share| format!("{}in {:.1}% of steps", if row.is_step { "self " } else { "" }, 100.0 * share)),
             row.busy_ms.map(|busy| format!("busy {}", number(busy))),
@@ -161,7 +180,7 @@ fn name(text: &str) -> String {
 }
 
 /// Three or four digits that count, down to a nanosecond in milliseconds.
-fn number(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.log10().floor()).clamp(0.0, 6.0) };
+pub(crate) fn number(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
     format!("{value:.*}", if value >= 1000.0 { 0 } else { (decimals as usize).max(usize::from(value != 0.0)) })
 }

@@ -35,6 +35,7 @@ impl Slice<'_> {
             || self.busy_ns.is_some()
             || self.is_away_from_step
             || self.is_clipped
+            || self.device_wait.is_some()
             || self.is_slow;
         is_special || !self.fields.is_empty() || !self.members.is_empty()
     }
@@ -57,6 +58,7 @@ impl Slice<'_> {
         let (clipped, step) =
             (self.is_clipped.then(|| self.time.duration()), self.step.filter(|_| self.is_away_from_step));
         self.busy_ns.inspect(|&ns| out.micros("busy_us", ns));
+        self.device_wait.inspect(|&(ns, _)| out.micros("device_wait_us", ns));
         clipped.inspect(|&ns| out.micros("unclipped_us", ns));
         step.inspect(|step| out.own("in_step", Value::Unsigned(step.number)));
         for (name, figure) in self.usage.into_iter().flat_map(|usage| Usage::NAMES.into_iter().zip(usage.0)) {
@@ -71,6 +73,7 @@ impl Slice<'_> {
             "ph" | "location" | "" => true,
             "unfinished" | "cancelled" | "slow" | "kept" => flags.contains(&(name, true)),
             "busy_us" => self.busy_ns.is_some(),
+            "device_wait_us" => self.device_wait.is_some(),
             "unclipped_us" => clipped.is_some(),
             "in_step" => step.is_some(),
             "requests" => !self.members.is_empty(),

@@ -94,12 +94,17 @@ fn read_to_end(path: &Path) -> Result<(Header, Reading), tickline_format::Error>
     let mut last = header.origin;
     while let Ok(Some(chunk)) = segment.next_chunk() {
         last = chunk.head.reading;
-        // A new name is the first record of its chunk.
-        let _ = chunk.for_each(|_, record| {
-            if let Record::Label(label) = record {
-                header.label = label.to_owned();
+        // Both come at the start of their chunk.
+        let _ = chunk.for_each(|_, record| match record {
+            Record::Label(label) => {
+                label.clone_into(&mut header.label);
+                Some(())
             }
-            None
+            Record::HasTransfers => {
+                header.has_transfers = true;
+                Some(())
+            }
+            _ => None,
         });
     }
     Ok((header, last))

@@ -73,6 +73,10 @@ impl Clock {
         }
     }
 
+    pub(crate) fn host(&self) -> &Mapping {
+        &self.host
+    }
+
     /// The time of the latest reading.
     pub(crate) fn now(&self) -> u64 {
         self.latest.ns

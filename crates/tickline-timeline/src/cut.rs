@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use tickline_format::{RequestKey, StepRef};
 
 use crate::tracks::MAX_DEPTH;
-use crate::{Anchor, Arrow, Chunk, Error, Interval, Process, Sample, Served, Sink, Slice, Timeline};
+use crate::{Anchor, Arrow, Chunk, Error, Interval, Link, Process, Sample, Served, Sink, Slice, Timeline};
 
 /// The most counters whose value from before the window is carried into it.
 const MAX_CARRIED: usize = 4096;
@@ -25,6 +25,8 @@ struct Focus {
     steps: HashSet<(usize, StepRef)>,
     /// The serials of the slices that name the request.
     batches: HashSet<(usize, u64)>,
+    /// The tokens of the transfers that name it.
+    transfers: HashSet<u64>,
 }
 
 /// Finds where the slices lie that a function picks.
@@ -67,6 +69,7 @@ impl Cut {
             let serves = slice.members().any(|member| focus.keys.contains(&member.key));
             if serves {
                 focus.batches.insert((slice.process.index, slice.serial));
+                focus.transfers.extend(slice.passage().map(|passage| passage.token));
                 focus.steps.extend(slice.as_step().map(|(step, _)| (slice.process.index, step)));
             }
             serves || slice.request.is_some_and(|key| focus.keys.contains(&key))
@@ -92,7 +95,7 @@ impl Cut {
 
     /// A sink that hands this part on to `sink`. Chunks and requests all pass, since their figures need the whole.
     pub fn apply<S: Sink>(self, sink: &mut S) -> impl Sink {
-        Within { cut: self, sink, carried: HashMap::default() }
+        Within { cut: self, sink, carried: HashMap::default(), given: HashSet::default() }
     }
 
     /// What is left of a slice, if anything. A long one would stretch the picture. Outer ones are clipped further out, so
@@ -112,6 +115,8 @@ struct Within<'a, S> {
     sink: &'a mut S,
     /// By process, the time and value of each counter's last sample before the window.
     carried: HashMap<usize, HashMap<String, (u64, f64)>>,
+    /// In the cut of a request, the process and the serial of each slice that has passed.
+    given: HashSet<(usize, u64)>,
 }
 
 impl<S: Sink> Sink for Within<'_, S> {
@@ -119,12 +124,18 @@ impl<S: Sink> Sink for Within<'_, S> {
         let process = slice.process.index;
         let is_wanted = |focus: &Focus| match slice.request {
             Some(key) => focus.keys.contains(&key),
-            None if slice.is_derived() || focus.batches.contains(&(process, slice.serial)) => true,
+            None if slice.passage().is_some_and(|passage| focus.transfers.contains(&passage.token)) => true,
+            None if (slice.is_derived() && slice.on_device.is_none())
+                || focus.batches.contains(&(process, slice.serial)) =>
+            {
+                true
+            }
             None => slice.step.is_some_and(|step| focus.steps.contains(&(slice.step_process, step))),
         };
         if let Some(drawn) =
             self.cut.clip(slice.drawn, slice.depth).filter(|_| self.cut.request.as_ref().is_none_or(is_wanted))
         {
+            self.given.extend(self.cut.request.as_ref().map(|_| (process, slice.serial)));
             self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, ..*slice });
         }
     }
@@ -138,12 +149,17 @@ impl<S: Sink> Sink for Within<'_, S> {
         }
     }
 
-    fn arrow(&mut self, arrow: &Arrow<'_>) {
-        let is_wanted = self.cut.request.as_ref().is_none_or(|focus| focus.keys.contains(&arrow.key));
+    fn arrow(&mut self, arrow: &Arrow) {
+        let is_wanted = |focus: &Focus| match arrow.link {
+            Link::Served(key) => focus.keys.contains(&key),
+            _ => arrow.ends.iter().all(|end| self.given.contains(&(end.process as usize, end.serial))),
+        };
         let clip =
             |anchor: Anchor| Some(Anchor { drawn: self.cut.clip(anchor.drawn, anchor.depth as usize)?, ..anchor });
-        if let Some((request, batch)) = clip(arrow.request).zip(clip(arrow.batch)).filter(|_| is_wanted) {
-            self.sink.arrow(&Arrow { request, batch, ..*arrow });
+        if let [Some(one), Some(other)] = arrow.ends.map(clip)
+            && self.cut.request.as_ref().is_none_or(is_wanted)
+        {
+            self.sink.arrow(&Arrow::new(arrow.link, one, other));
         }
     }
 

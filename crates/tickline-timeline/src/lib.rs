@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod alignment;
 mod args;
 mod capture;
 pub mod chrome;
@@ -20,18 +21,20 @@ mod sink;
 mod slice;
 mod split;
 mod tracks;
+mod transfers;
 mod walk;
 
 use std::borrow::Cow;
 use std::io;
 use std::path::PathBuf;
 
+pub use alignment::{Basis, HostClock};
 pub use args::Args;
 pub use capture::Capture;
 pub use cut::Cut;
 pub use draft::Draft;
-pub use sink::{Anchor, Arrow, Chunk, Lost, LostTo, Process, Sample, Served, Sink};
-pub use slice::{Interval, Outcome, Slice};
+pub use sink::{Anchor, Arrow, Chunk, Link, Lost, LostTo, Process, Sample, Served, Sink};
+pub use slice::{Batch, Interval, OnDevice, Outcome, Slice};
 pub use tracks::Track;
 pub use walk::{Summary, Timeline};
 

@@ -5,6 +5,11 @@
 /// Far above any real time, and low enough that sums of times cannot overflow.
 pub(crate) const LATEST: u64 = 1 << 60;
 
+/// Every error bound assumes that two clocks differ in rate by no more than this,
+pub(crate) const MAX_DRIFT: f64 = 250e-6;
+/// and that their rate stays this close to its mean.
+pub(crate) const WANDER: f64 = 10e-6;
+
 /// Two clocks, read together.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Knot {
@@ -28,18 +33,55 @@ impl Mapping {
         fits
     }
 
-    /// Beyond its knots it goes on at the rate between the outermost, and with only one at the same rate.
+    pub(crate) fn last(&self) -> Option<Knot> {
+        self.knots.last().copied()
+    }
+
+    /// Drops knots from before `to`, now and then. The first stays, for the rate.
+    pub(crate) fn forget_before(&mut self, to: u64) {
+        let old = self.knots.partition_point(|knot| knot.to < to);
+        if old > 2 + self.knots.len() / 2 {
+            self.knots.drain(1..old - 1);
+        }
+    }
+
+    /// How fast `to` runs beside `from` between the outermost knots, and the most that this is off by.
+    pub(crate) fn rate(&self) -> Option<[f64; 2]> {
+        let (first, last) = (self.knots.first()?, self.knots.last()?);
+        let length = (last.from - first.from) as f64;
+        let doubt = first.error.saturating_add(last.error) as f64 / length;
+        (doubt < MAX_DRIFT).then(|| [(last.to - first.to) as f64 / length, doubt])
+    }
+
     pub(crate) fn at(&self, from: u64) -> u64 {
-        let (Some(&first), Some(&last)) = (self.knots.first(), self.knots.last()) else { return from.min(LATEST) };
-        let (base, before, after) = match self.knots.partition_point(|knot| knot.from <= from) {
-            0 => (first, first, last),
-            next if next == self.knots.len() => (last, first, last),
-            next => (self.knots[next - 1], self.knots[next - 1], self.knots[next]),
-        };
-        let rate =
-            if before == after { 1.0 } else { (after.to - before.to) as f64 / (after.from - before.from) as f64 };
-        let distance = (from.abs_diff(base.from) as f64 * rate).round() as u64;
-        if from < base.from { base.to.saturating_sub(distance) } else { base.to.saturating_add(distance).min(LATEST) }
+        self.read(from).to
+    }
+
+    /// Beyond its knots it goes on at their rate or, if they do not tell that, at the same rate as `from`.
+    pub(crate) fn read(&self, from: u64) -> Knot {
+        let next = self.knots.partition_point(|knot| knot.from <= from);
+        let (base, rate, error, doubt) =
+            match (next.checked_sub(1).map(|index| self.knots[index]), self.knots.get(next).copied()) {
+                (Some(before), Some(after)) => {
+                    let nearer = if from - before.from <= after.from - from { before } else { after };
+                    (
+                        nearer,
+                        (after.to - before.to) as f64 / (after.from - before.from) as f64,
+                        before.error.max(after.error),
+                        0.0,
+                    )
+                }
+                (Some(outermost), None) | (None, Some(outermost)) => {
+                    let [rate, doubt] = self.rate().unwrap_or([1.0, MAX_DRIFT]);
+                    (outermost, rate, outermost.error, doubt)
+                }
+                (None, None) => (Knot::default(), 1.0, 0, 0.0),
+            };
+        let distance = from.abs_diff(base.from);
+        let moved = distance.saturating_add_signed((distance as f64 * (rate - 1.0)).round() as i64);
+        let to =
+            if from < base.from { base.to.saturating_sub(moved) } else { base.to.saturating_add(moved).min(LATEST) };
+        Knot { from, to, error: error.saturating_add((distance as f64 * (doubt + WANDER)).ceil() as u64) }
     }
 }
 

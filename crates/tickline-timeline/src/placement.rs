@@ -41,11 +41,9 @@ pub(crate) fn place(mut captures: Vec<Capture>) -> Vec<(Capture, Process)> {
     let firsts = first_copies(&captures);
     let has_one_host = captures.iter().all(|capture| capture.header.host == captures[0].header.host);
     let (mut pids, mut spare_pids) = (HashSet::new(), 5_000_001..);
-    let (mut run, mut run_end) = (0, None);
     let mut processes = Vec::<Process>::new();
-    for (index, &first) in firsts.iter().enumerate() {
-        run += usize::from(run_end.is_some_and(|end| end < captures[index].time().start));
-        run_end = run_end.max(Some(captures[index].time().end));
+    let runs = runs(&captures);
+    for ((index, &first), run) in firsts.iter().enumerate().zip(runs) {
         if first != index {
             processes.push(Process { index, ..processes[first].clone() });
             continue;
@@ -63,6 +61,18 @@ pub(crate) fn place(mut captures: Vec<Capture>) -> Vec<(Capture, Process)> {
         processes.push(Process { index, run, pid, name });
     }
     captures.into_iter().zip(processes).collect()
+}
+
+/// As in [`Process::run`]. Alignment may have changed the order in which they began.
+fn runs(captures: &[Capture]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..captures.len()).collect();
+    order.sort_by_key(|&index| captures[index].time().start);
+    let (mut runs, mut run, mut run_end) = (vec![0; captures.len()], 0, None);
+    for index in order {
+        run += usize::from(run_end.is_some_and(|end| end < captures[index].time().start));
+        (runs[index], run_end) = (run, run_end.max(Some(captures[index].time().end)));
+    }
+    runs
 }
 
 /// For each capture, the first of those that ran together in its process.

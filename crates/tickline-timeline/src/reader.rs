@@ -108,11 +108,6 @@ impl<'a> Reader<'a> {
         }
         self.state.begin_chunk(chunk.head.reading);
         self.state.restating_after = self.gap.as_ref().map(|gap| gap.since);
-        if self.state.has_neighbours() {
-            return chunk
-                .for_each(|ticks, record| self.state.apply_among_neighbours(ticks, record, sink))
-                .map(|()| true);
-        }
         chunk.for_each(
             #[inline(always)]
             |ticks, record| self.state.apply(ticks, record, sink),

@@ -9,8 +9,8 @@ use crate::{Error, Interval, Slice};
 
 /// Takes what a walk gives. Within a process slices come as they end, so children come before their parents.
 pub trait Sink {
-    /// Whether it makes a picture. If not, the walk is faster: it gives no derived slices, arrows or members, and each
-    /// slice's track and drawn time mean nothing.
+    /// Whether it makes a picture. If not, the walk is faster: it gives no arrows, no members and of derived slices only those
+    /// of devices, and each slice's track and drawn time mean nothing.
     const DRAWS: bool = true;
 
     /// A span, a step or an event.
@@ -20,7 +20,7 @@ pub trait Sink {
     fn sample(&mut self, _sample: &Sample<'_>) {}
 
     /// A link between two slices that were given earlier.
-    fn arrow(&mut self, _arrow: &Arrow<'_>) {}
+    fn arrow(&mut self, _arrow: &Arrow) {}
 
     /// Output of a request.
     fn chunk(&mut self, _chunk: &Chunk<'_>) {}
@@ -77,6 +77,10 @@ impl Sample<'_> {
 /// A slice that an arrow is tied to.
 #[derive(Clone, Copy, Debug)]
 pub struct Anchor {
+    /// The [`Process::index`] of its process.
+    pub process: u32,
+    /// Of its process.
+    pub pid: u32,
     /// Of its track.
     pub tid: u32,
     /// As in its slice.
@@ -87,16 +91,48 @@ pub struct Anchor {
     pub serial: u64,
 }
 
-/// Links a request to a batch that served it.
-pub struct Arrow<'a> {
-    /// Where both are.
-    pub process: &'a Process,
-    /// The request.
-    pub key: RequestKey,
-    /// The request's slice.
-    pub request: Anchor,
-    /// The step's or span's.
-    pub batch: Anchor,
+/// Links two slices.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrow {
+    /// What it stands for.
+    pub link: Link,
+    /// The one that starts first is first.
+    pub ends: [Anchor; 2],
+}
+
+/// What an [`Arrow`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// A batch served this request.
+    Served(RequestKey),
+    /// A span enqueued work on a device.
+    Launched,
+    /// A message went from one process to another.
+    Sent,
+    /// Its acknowledgement came back.
+    Replied,
+    /// It is from another tool's trace.
+    Foreign,
+}
+
+impl Arrow {
+    /// The ends may come in either order.
+    #[inline]
+    pub fn new(link: Link, one: Anchor, other: Anchor) -> Self {
+        Self { link, ends: if one.drawn.start <= other.drawn.start { [one, other] } else { [other, one] } }
+    }
+
+    /// Its category and its name, which need no escaping.
+    #[inline]
+    pub fn names(&self) -> [&'static str; 2] {
+        match self.link {
+            Link::Served(_) => ["request", "served"],
+            Link::Launched => ["device", "launched"],
+            Link::Sent => ["transfer", "sent"],
+            Link::Replied => ["transfer", "replied"],
+            Link::Foreign => ["flow", "flow"],
+        }
+    }
 }
 
 /// One chunk of a request's output.
@@ -129,6 +165,8 @@ pub struct Served<'a> {
     pub arrival: Option<(u64, u64)>,
     /// When a step first served it, or it first became `RUNNING`.
     pub scheduled: Option<u64>,
+    /// How long it was put aside after it had begun to run.
+    pub preempted_ns: u64,
     /// `None` if the recording stops before it does.
     pub ending: Option<Ending>,
 }
@@ -153,6 +191,9 @@ pub enum LostTo {
     WriteFailed,
     Deleted,
     Damage,
+    DeviceBehind,
+    DeviceCapturing,
+    DeviceFailed,
 }
 
 impl fmt::Display for LostTo {
@@ -163,7 +204,19 @@ impl fmt::Display for LostTo {
             Self::WriteFailed => "the disk had no room or refused writes",
             Self::Deleted => "older segments were deleted (TICKLINE_MAX_DISK)",
             Self::Damage => "the recording is damaged",
+            Self::DeviceBehind => "a device was too far behind to time more spans",
+            Self::DeviceCapturing => "a stream was being captured into a graph, so its spans have no device time",
+            Self::DeviceFailed => "a device's driver was missing or gave an error",
         })
+    }
+}
+
+impl fmt::Display for Lost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.events, self.details) {
+            (0, details) => write!(out, "{details} details were lost: {}", self.to),
+            (events, details) => write!(out, "{events} events and {details} details were lost: {}", self.to),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use tickline_format::fields::Value;
-use tickline_format::{Member, RequestKey, Site, SiteKind, StepRef, Usage};
+use tickline_format::{Member, Passage, RequestKey, Site, SiteKind, StepRef, Usage};
 
 use crate::process::Names;
 use crate::{Anchor, Process, Track};
@@ -40,6 +40,34 @@ pub enum Outcome {
     Cancelled,
     /// The recording holds only a part of it.
     Unfinished,
+}
+
+/// What the members of a span or step add up to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    /// How many there are.
+    pub size: u32,
+    /// How many of them it decodes for.
+    pub decoding: u32,
+    /// The tokens of prompts that it takes in.
+    pub prefill_tokens: u32,
+}
+
+/// What a slice on a device's lane has besides its time.
+#[derive(Clone, Debug)]
+pub struct OnDevice {
+    /// The device's name.
+    pub device: std::rc::Rc<str>,
+    /// From when the host began to enqueue it, until it began to run.
+    pub launch_delay_ns: u64,
+    /// The most that either of its ends is off by.
+    pub error_ns: u64,
+    /// The device's clock less the host's `CLOCK_MONOTONIC`, at its end.
+    pub offset_ns: i64,
+    /// How much faster the device's clock has run so far, in parts a million, and the most that this is off by.
+    pub drift_ppm: Option<[f64; 2]>,
+    /// What is wrong with its timestamps. If anything is, it is drawn as a moment at its launch.
+    pub flag: Option<&'static str>,
 }
 
 /// A span, a step or an event.
@@ -85,6 +113,12 @@ pub struct Slice<'a> {
     pub is_in_kept_step: bool,
     /// For a step, what its thread used.
     pub usage: Option<&'a Usage>,
+    /// It is given whether or not the members are.
+    pub batch: Batch,
+    /// Set if it is work on a device.
+    pub on_device: Option<&'a OnDevice>,
+    /// The part of `time` in which work that its thread had enqueued was still running, and what ran longest.
+    pub device_wait: Option<(u64, &'a str)>,
     /// The request whose lane it is on.
     pub request: Option<RequestKey>,
     pub(crate) members: &'a [u8],
@@ -96,6 +130,7 @@ pub struct Slice<'a> {
 
 impl<'a> Slice<'a> {
     /// One that comes from no recording, with `fields` as a record of `site` would have them. The caller sets the rest.
+    #[inline(always)]
     pub fn foreign(process: &'a Process, track: &'a Track, site: &'a Site, fields: &'a [u8]) -> Self {
         Self {
             process,
@@ -118,6 +153,9 @@ impl<'a> Slice<'a> {
             is_kept: false,
             is_in_kept_step: false,
             usage: None,
+            batch: Batch::default(),
+            on_device: None,
+            device_wait: None,
             request: None,
             members: &[],
             names: None,
@@ -145,6 +183,12 @@ impl<'a> Slice<'a> {
         Some((StepRef { site, number }, is_sampled))
     }
 
+    /// If it is a part of a transfer: which.
+    #[inline]
+    pub fn passage(&self) -> Option<Passage> {
+        self.site.passage(self.fields)
+    }
+
     /// The requests that it names.
     pub fn members(&self) -> impl Iterator<Item = Member> + Clone + use<'a> {
         Member::list(self.members)
@@ -156,7 +200,14 @@ impl<'a> Slice<'a> {
     }
 
     pub(crate) fn anchor(&self) -> Anchor {
-        Anchor { tid: self.track.tid, drawn: self.drawn, depth: self.depth as u32, serial: self.serial }
+        Anchor {
+            process: self.process.index as u32,
+            pid: self.process.pid,
+            tid: self.track.tid,
+            drawn: self.drawn,
+            depth: self.depth as u32,
+            serial: self.serial,
+        }
     }
 
     /// The last value of each key.

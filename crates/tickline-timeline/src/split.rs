@@ -14,13 +14,16 @@ impl Timeline {
     /// The processes that `picks` takes, each as it is here and on the same scale of time.
     pub fn share(&self, picks: impl Fn(&Process) -> bool) -> Self {
         let captures = self.captures.iter().filter(|(_, process)| picks(process)).cloned().collect();
-        Self { base_ns: self.base_ns, captures }
+        Self { base_ns: self.base_ns, captures, clocks: self.clocks.clone() }
     }
 
-    /// Deals the captures out into at most `count` shares of about one size. Those with one pid stay together.
+    /// Deals the captures out into at most `count` shares of about one size. Those with one pid stay together, and so
+    /// do all that have transfers, since an arrow needs both its ends.
     pub fn split(&self, count: usize) -> Vec<Self> {
+        let linked: Vec<_> = self.captures().filter(|(it, _)| it.header.has_transfers).map(|(_, it)| it.pid).collect();
+        let lot = |process: &Process| if linked.contains(&process.pid) { linked[0] } else { process.pid };
         let mut sizes = BTreeMap::<u32, u64>::new();
-        self.captures().for_each(|(capture, process)| *sizes.entry(process.pid).or_default() += capture.bytes);
+        self.captures().for_each(|(capture, process)| *sizes.entry(lot(process)).or_default() += capture.bytes);
         let mut sizes = Vec::from_iter(sizes);
         sizes.sort_by_key(|&(_, bytes)| Reverse(bytes));
         let mut shares = vec![(0, Vec::new()); count.min(sizes.len()).max(1)];
@@ -30,7 +33,7 @@ impl Timeline {
                 pids.push(pid);
             }
         }
-        shares.iter().map(|(_, pids)| self.share(|process| pids.contains(&process.pid))).collect()
+        shares.iter().map(|(_, pids)| self.share(|process| pids.contains(&lot(process)))).collect()
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::sync::Arc;
 
-use crate::mapping::{Knot, LATEST};
 use crate::placement::{self, Placement};
 use crate::reader::Reader;
-use crate::{Capture, Error, Lost, Process, Sink};
+use crate::transfers::{Pairs, WithArrows};
+use crate::{Basis, Capture, Error, HostClock, Lost, Process, Sink, alignment};
 
 /// Captures that are read together.
 pub struct Timeline {
@@ -15,6 +14,7 @@ pub struct Timeline {
     /// and some drop what happens at 0.
     pub base_ns: u64,
     pub(crate) captures: Vec<(Capture, Process)>,
+    pub(crate) clocks: Vec<HostClock>,
 }
 
 /// What a walk found besides slices.
@@ -28,16 +28,25 @@ pub struct Summary {
 }
 
 impl Timeline {
-    /// Gives each process a pid and a name that no other has.
+    /// Aligns the hosts, and gives each process a pid and a name that no other has.
     pub fn new(mut captures: Vec<Capture>) -> Self {
         captures.sort_by_key(|capture| capture.header.origin.wall_ns);
-        let base_ns = captures.first().map_or(0, |first| (first.header.origin.wall_ns / 1000).saturating_sub(1) * 1000);
-        for capture in &mut captures {
-            let origin = capture.header.origin;
-            let knot = Knot { from: origin.monotonic_ns, to: (origin.wall_ns - base_ns).min(LATEST), error: 0 };
-            capture.placement = Placement { host: Arc::new([knot].into_iter().collect()), ..Placement::default() };
-        }
-        Self { base_ns, captures: placement::place(captures) }
+        captures.iter_mut().for_each(|capture| capture.placement = Placement::default());
+        let (base_ns, clocks) = alignment::align(&mut captures);
+        Self { base_ns, captures: placement::place(captures), clocks }
+    }
+
+    /// How its hosts were aligned. It is empty if they all share one clock, or are one host.
+    pub fn clocks(&self) -> &[HostClock] {
+        let is_apart = |clock: &HostClock| clock.basis != Basis::WallTime || clock.name != self.clocks[0].name;
+        if self.clocks.iter().any(is_apart) { &self.clocks } else { &[] }
+    }
+
+    /// The most that the times of two captures are off from each other. `None` if nothing bounds that.
+    pub fn error_between(&self, one: usize, other: usize) -> Option<u64> {
+        let [one, other] = [one, other].map(|index| self.clocks.iter().find(|clock| clock.processes.contains(&index)));
+        let (one, other) = one.zip(other).filter(|(one, other)| one.group == other.group)?;
+        Some(if std::ptr::eq(one, other) { 0 } else { one.error_ns.unwrap_or(0) + other.error_ns.unwrap_or(0) })
     }
 
     /// What one or more of its systems do not measure.
@@ -63,7 +72,7 @@ impl Timeline {
 
     /// Reads everything into `sink`, taking turns so that no process runs more than a chunk ahead of another.
     pub fn walk(&self, sink: &mut impl Sink, mut progress: impl FnMut(u64)) -> Result<Summary, Error> {
-        let mut summary = Summary::default();
+        let (mut summary, sink) = (Summary::default(), &mut WithArrows { sink, pairs: Pairs::new() });
         let mut readers: Vec<_> =
             self.captures.iter().map(|(capture, process)| Some(Reader::new(capture, process.clone()))).collect();
         let mut turns: BinaryHeap<_> = readers.iter().flatten().map(Reader::now).zip(0..).map(Reverse).collect();

@@ -67,6 +67,12 @@ pub(crate) mod kind {
     pub(crate) const BEGIN_POLLED: u8 = 38;
     /// Nothing; the step's span, then the five figures of a `Usage` if it was metered.
     pub(crate) const STEP_END: u8 = 39;
+    /// The stream; the span.
+    pub(crate) const LAUNCH: u8 = 40;
+    /// Whether the time is known; the span that launched it, the start, the end.
+    pub(crate) const RAN: u8 = 41;
+    /// A stream; the device's time, the monotonic time, the error.
+    pub(crate) const DEVICE_CLOCK: u8 = 42;
 }
 
 #[inline(always)]
@@ -136,7 +142,7 @@ impl<'a> Entry<'a> {
         match self.kind() {
             kind::BEGIN | kind::STEP | kind::BEGIN_POLLED => Some(position),
             kind::END => Some(self.ended_span()),
-            kind::MOMENT | kind::THREAD | kind::CONTEXT | kind::NAMED..=kind::ENDED => None,
+            kind::MOMENT | kind::THREAD | kind::CONTEXT | kind::NAMED..=kind::ENDED | kind::RAN.. => None,
             _ => take_words(self.payload).map(|([span], _)| span),
         }
     }

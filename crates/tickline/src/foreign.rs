@@ -107,6 +107,18 @@ pub fn end(span: u64) {
     }
 }
 
+/// A guard that ends a span.
+#[inline]
+pub fn into_guard(span: u64) -> Span {
+    Span::with_id(span)
+}
+
+/// The id of a span, which goes on.
+#[inline]
+pub fn into_id(span: Span) -> u64 {
+    span.into_id()
+}
+
 /// For a generator or a coroutine that is about to run for the first time.
 pub fn begin_resumable(site: &'static Site) -> FutureSpan {
     site.admit(SiteKind::Span).map_or_else(|| Span::with_id(0).into(), |pass| pass.polled([]))

@@ -28,6 +28,7 @@
 
 mod clock;
 mod control;
+mod device;
 mod drain;
 mod entry;
 mod field;
@@ -39,6 +40,8 @@ mod layer;
 mod local;
 mod macros;
 mod meter;
+mod nvml;
+mod nvtx;
 mod os;
 mod pace;
 mod process;
@@ -49,6 +52,7 @@ mod site;
 mod span;
 mod step;
 mod sync;
+mod transfer;
 
 pub use field::Field;
 pub use future::{InSpan, Profiled};
@@ -77,6 +81,7 @@ pub use step::{EnteredStep, Step, StepHandle};
 /// # #[tokio::main] async fn main() { assert_eq!(execute(&tokenize("hi")).await, 2); }
 /// ```
 pub use tickline_macros::profile_span;
+pub use transfer::{Stage, Transfer};
 
 use process::Process;
 
@@ -143,6 +148,11 @@ pub mod __private {
     pub mod control {
         //! How the command talks to running processes.
         pub use crate::control::*;
+    }
+
+    pub mod device {
+        //! What `tickline-device` records with.
+        pub use crate::device::*;
     }
 
     pub mod foreign {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
+use tickline_format::LossCause;
 use tickline_format::fields::{self, Value};
 
 use crate::entry::{self, HEAD_BYTES, UNDECIDED_STEP, kind, put_words};
@@ -10,7 +11,7 @@ use crate::meter::Meter;
 use crate::process::Process;
 use crate::ring::{Need, WORD_BYTES, Writer};
 use crate::step::{Inside, Scope};
-use crate::{clock, os};
+use crate::{clock, nvtx, os};
 
 /// In `Local::attention`: sampling has left out the inside of the current step.
 pub(crate) const THINNED: u8 = 1;
@@ -106,8 +107,16 @@ pub(crate) fn end_and_begin_bare(span: std::num::NonZero<u64>, site: u32) -> u64
     local().begin(kind::BEGIN, site, span.get(), &[]).0
 }
 
-pub(crate) fn mute_for_good() {
-    local().muted.set(true);
+/// A span has ended or been detached.
+#[inline(always)]
+pub(crate) fn left_thread(span: u64) {
+    if nvtx::is_in_use() {
+        nvtx::ended(span);
+    }
+}
+
+pub(crate) fn set_muted(is_muted: bool) {
+    local().muted.set(is_muted);
 }
 
 pub(crate) extern "C" fn on_thread_exit(_: *mut c_void) {
@@ -228,6 +237,10 @@ impl Local {
                 0
             }
         };
+        if nvtx::is_in_use() {
+            nvtx::ended(ending);
+            nvtx::began(id, kind, site, if let Some(&Value::Text(name)) = values.first() { Some(name) } else { None });
+        }
         (id, ticks)
     }
 
@@ -243,6 +256,7 @@ impl Local {
                 HEAD_BYTES
             },
         );
+        left_thread(span);
     }
 
     /// Writes a record whose payload is words, and returns whether there was room.
@@ -296,6 +310,9 @@ impl Local {
             put_words(out, [entry::head(kind, values.len(), site), ticks]);
             HEAD_BYTES + values.len()
         });
+        if nvtx::is_in_use() {
+            nvtx::began(position.unwrap_or(0), kind, site, Some(fields::Values::after_name(None, values).0));
+        }
         (position.unwrap_or(0), ticks)
     }
 
@@ -367,7 +384,7 @@ impl Local {
         }
         let has_room = self.writer.has_room(need, room);
         if !has_room {
-            recorder.losses.count(stake == Stake::Event);
+            recorder.losses[LossCause::RingsFull as usize].count(stake == Stake::Event);
         }
         has_room
     }

@@ -146,7 +146,7 @@ pub(crate) fn at_exit(hook: extern "C" fn()) {
 pub(crate) fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     type Job = (&'static CStr, Box<dyn FnOnce() + Send>);
     extern "C" fn run(job: *mut c_void) -> *mut c_void {
-        crate::local::mute_for_good();
+        crate::local::set_muted(true);
         // SAFETY: `spawn` made the pointer from a box, and gave it to this thread alone.
         let (name, work) = *unsafe { Box::from_raw(job.cast::<Job>()) };
         // SAFETY: the name ends in NUL, and the thread is the calling one.

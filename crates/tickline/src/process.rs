@@ -1,11 +1,12 @@
 //! All the state of a process. It hangs from one pointer, which the child of a `fork` abandons, locks and all.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::{ArcSwap, Guard};
 use crossbeam_channel::{Receiver, Sender};
@@ -19,7 +20,7 @@ use crate::os::{self, ThreadExitHook};
 use crate::ring::{BLOCK_BYTES, Pool};
 use crate::settings::{Config, Settings, Source};
 use crate::step::StepRules;
-use crate::{clock, site};
+use crate::{clock, device, nvtx, site};
 
 /// The longest that `flush` and exit wait. It leaves a little of two seconds to the rest of the exit.
 const PATIENCE: Duration = Duration::from_millis(1900);
@@ -32,6 +33,8 @@ static PARENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
 pub(crate) struct Process {
     pub(crate) steps: StepRules,
+    /// That of a transfer. It starts at random.
+    pub(crate) last_token: AtomicU64,
     config: ArcSwap<Config>,
     /// Held for the whole of a change of settings. It has the drain's end of `commands` until the drain starts.
     changing: Mutex<Option<Receiver<Command>>>,
@@ -46,7 +49,8 @@ pub(crate) struct Process {
 pub(crate) struct Recorder {
     pub(crate) pool: Pool,
     pub(crate) thread_exit: ThreadExitHook,
-    pub(crate) losses: Losses,
+    /// By cause.
+    pub(crate) losses: [Losses; LossCause::ALL.len()],
     /// The part of the memory budget that open spans may take.
     pub(crate) open_span_bytes: usize,
 }
@@ -58,13 +62,13 @@ impl Recorder {
         Ok(Self {
             pool: Pool::new((budget / 4 * 3 / BLOCK_BYTES) as u32, first_position)?,
             thread_exit: ThreadExitHook::new(local::on_thread_exit)?,
-            losses: Losses::default(),
+            losses: Default::default(),
             open_span_bytes: budget / 16 * 3,
         })
     }
 }
 
-/// What found no room in a ring. The counts stand alone, so they are all Relaxed.
+/// What was not recorded. The counts stand alone, so they are all Relaxed.
 #[derive(Default)]
 pub(crate) struct Losses {
     events: AtomicU64,
@@ -82,13 +86,13 @@ impl Losses {
 
     /// What was lost since the last call. A drain that is behind leaves losses from after `now` to a later round,
     /// which may belong to another capture.
-    pub(crate) fn take(&self, now: u64) -> Option<Loss> {
+    pub(crate) fn take(&self, cause: LossCause, now: u64) -> Option<Loss> {
         if self.since.load(Relaxed) > now {
             return None;
         }
         let (events, details) = (self.events.swap(0, Relaxed), self.details.swap(0, Relaxed));
         let since = Some(self.since.swap(0, Relaxed)).filter(|&since| since != 0).unwrap_or(now);
-        (events + details > 0).then_some(Loss { cause: LossCause::RingsFull, events, details, since })
+        (events + details > 0).then_some(Loss { cause, events, details, since })
     }
 }
 
@@ -120,6 +124,7 @@ impl Process {
         let (commands, inbox) = crossbeam_channel::bounded(COMMANDS);
         let process = Self {
             steps: StepRules::default(),
+            last_token: AtomicU64::new(RandomState::new().hash_one((std::process::id(), SystemTime::now()))),
             config: ArcSwap::from_pointee(config.clone()),
             changing: Mutex::new(Some(inbox)),
             commands,
@@ -165,6 +170,9 @@ impl Process {
         edit(&mut config, &mut complaints);
         config.starts += u64::from(config.settings.recording && !was_recording);
         let is_fresh_start = config.starts != starts;
+        if was_recording && !config.settings.recording {
+            device::collect();
+        }
         self.publish(config, is_fresh_start, &mut complaints);
         site::undecide_all();
         self.start_drain_if_needed(&mut inbox);
@@ -186,6 +194,7 @@ impl Process {
                 }
             }
         }
+        nvtx::follow(config.settings.recording && config.settings.nvtx);
         config.version += 1;
         self.steps.follow(&config.settings, is_fresh_start);
         if is_fresh_start && config.settings.recording {
@@ -232,9 +241,10 @@ impl Process {
         if self.changing.lock().is_some() {
             return true;
         }
+        let deadline = Instant::now() + PATIENCE;
+        device::collect();
         // The drain says that it is done by dropping its end.
         let (done, wait) = crossbeam_channel::bounded(0);
-        let deadline = Instant::now() + PATIENCE;
         let sent = self.commands.send_deadline(Command::Flush { at: clock::reading(), exiting, done }, deadline);
         self.wake_drain();
         !sent.is_err_and(|error| error.is_timeout())

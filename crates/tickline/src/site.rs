@@ -27,6 +27,9 @@ static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 /// Open whenever anything is recorded, as a step's gate is. It is never written itself.
 static ANYTHING: Site = Site::new(SiteKind::Step, None, "", Level::Core, ("", 0), &[]);
 
+/// For the tracks that Tickline adds by itself. It has no gate.
+pub(crate) static OWN_COUNTERS: Site = Site::new(SiteKind::Counter, None, "tickline", Level::Core, ("", 0), &["value"]);
+
 /// Whether a capture is running.
 #[inline(always)]
 pub fn is_recording() -> bool {
@@ -77,8 +80,8 @@ impl Site {
         }
         let heeded = match kind {
             SiteKind::Span | SiteKind::Event => THINNED | CONTEXT_CHANGED,
-            SiteKind::Step => CONTEXT_CHANGED,
-            SiteKind::Counter => 0,
+            SiteKind::Step | SiteKind::Transfer => CONTEXT_CHANGED,
+            SiteKind::Counter | SiteKind::Stream => 0,
         };
         let attention = local().attention.get() & heeded;
         if attention != 0 || number == UNDECIDED {
@@ -125,7 +128,7 @@ impl Site {
 
     fn is_on(&self, settings: &Settings, name: Option<&str>) -> bool {
         match self.kind {
-            SiteKind::Step => settings.recording,
+            SiteKind::Step | SiteKind::Transfer => settings.recording,
             _ => settings.admits(name, self.domain, self.level),
         }
     }
@@ -157,9 +160,9 @@ impl Site {
         unsafe { SITES.get(number as usize)?.load(SeqCst).as_ref() }
     }
 
-    /// Otherwise each record brings its name.
-    pub fn has_fixed_name(&self) -> bool {
-        self.name.is_some()
+    /// `None` if each record brings its name.
+    pub fn fixed_name(&self) -> Option<&'static str> {
+        self.name
     }
 
     /// The name of one of its records, and the other values.

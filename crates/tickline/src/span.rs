@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use crate::entry::kind;
-use crate::local::{Stake, end_span, local};
+use crate::local::{Stake, end_span, left_thread, local};
 use crate::request::record_members;
 use crate::{COMPILED_IN, Field, Member, clock};
 
@@ -74,6 +74,7 @@ impl Span {
         let id = self.into_id();
         if id != 0 {
             local().words(Stake::Closing, kind::DETACH, waits_for_poll.into(), 0, [id]);
+            left_thread(id);
         }
         id
     }

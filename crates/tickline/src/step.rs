@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::entry::kind;
 use crate::future::FutureSpan;
-use crate::local::{Stake, local};
+use crate::local::{Stake, left_thread, local};
 use crate::meter::Baseline;
 use crate::process::Process;
 use crate::settings::Settings;
@@ -83,6 +83,7 @@ impl Drop for MeteredSpan {
                 Some([a, b, c, d, e]) => local.words(Stake::Closing, kind::STEP_END, 0, ticks, [id, a, b, c, d, e]),
                 None => local.words(Stake::Closing, kind::STEP_END, 0, ticks, [id]),
             };
+            left_thread(id);
         }
         if let id @ 1.. = self.take().into_id() {
             end(id, self.baseline.as_ref());

@@ -1,8 +1,8 @@
 //! Draws the events of other traces into one process.
 
 use foldhash::HashMap;
-use tickline_format::{RequestKey, Site, SiteKind};
-use tickline_timeline::{Anchor, Arrow, Interval, Outcome, Process, Sample, Sink, Slice, Track};
+use tickline_format::{Site, SiteKind};
+use tickline_timeline::{Anchor, Arrow, Interval, Link, Outcome, Process, Sample, Sink, Slice, Track};
 
 use super::edges::Edges;
 use super::lanes::Lane;
@@ -93,7 +93,8 @@ impl Canvas {
                 match self.waiting.iter_mut().find_map(|ends| ends.remove(&(trace, id, !is_start))) {
                     Some(other) if other.serial == anchor.serial => {}
                     Some(other) => {
-                        sink.arrow(&Arrow { process: &self.process, key: RequestKey(0), request: other, batch: anchor })
+                        let own = |end| Anchor { process: self.process.index as u32, pid: self.process.pid, ..end };
+                        sink.arrow(&Arrow::new(Link::Foreign, own(other), own(anchor)))
                     }
                     None => self.wait((trace, id, is_start), anchor),
                 }

@@ -41,7 +41,14 @@ impl Lane {
         let drawn = Interval { start, end };
         let fits =
             time.end <= real_limit && end < drawn_limit && self.open.len() < MAX_DEPTH && self.edges.nests(drawn);
-        let anchor = fits.then_some(Anchor { tid: self.track.tid, drawn, depth: self.open.len() as u32, serial })?;
+        let anchor = fits.then_some(Anchor {
+            process: 0,
+            pid: 0,
+            tid: self.track.tid,
+            drawn,
+            depth: self.open.len() as u32,
+            serial,
+        })?;
         self.last_edge = start;
         self.open.extend((!is_moment).then_some((time, anchor)));
         Some(anchor)

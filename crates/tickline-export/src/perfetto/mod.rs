@@ -225,7 +225,8 @@ impl<'a> Writer<'a> {
 
     /// Ties one end of an arrow to a slice that is written already. `flow_ids` would have to be in the slice's own packet;
     /// this older form finds the slice that is open at its time. Ends pair by category, name and id.
-    fn flow_end(&mut self, process: &Process, anchor: Anchor, [category, name]: [&str; 2], id: u64, is_start: bool) {
+    fn flow_end(&mut self, anchor: Anchor, [category, name]: [&str; 2], id: u64, is_start: bool) {
+        let process = &Process { index: anchor.process as usize, pid: anchor.pid, run: 0, name: String::new() };
         let uuid = track_uuid(process, anchor.tid);
         track_event(&mut self.buffer, process, self.base_ns + anchor.drawn.start, uuid, |out| {
             out.text(event::CATEGORIES, category);
@@ -290,13 +291,11 @@ impl Sink for Writer<'_> {
         self.counter(process, Counter { uuid, at, value });
     }
 
-    fn arrow(&mut self, arrow: &Arrow<'_>) {
+    fn arrow(&mut self, arrow: &Arrow) {
         let id = self.next_flow;
         self.next_flow += self.seats;
-        let mut ends = [arrow.request, arrow.batch];
-        ends.sort_by_key(|end| end.drawn.start);
-        for (end, is_start) in ends.into_iter().zip([true, false]) {
-            self.flow_end(arrow.process, end, ["request", "served"], id, is_start);
+        for (end, is_start) in arrow.ends.into_iter().zip([true, false]) {
+            self.flow_end(end, arrow.names(), id, is_start);
         }
     }
 

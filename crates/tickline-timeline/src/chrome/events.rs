@@ -11,7 +11,7 @@ use tickline_format::{Site, SiteKind};
 use super::parts::{BUFFER_BYTES, LATE_BYTES, Parts, Purpose};
 use super::text::{self, ReservedNames};
 use super::{JsonArgs, Written};
-use crate::{Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
+use crate::{Anchor, Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
 
 /// Only so many counters of a process are drawn on to its end.
 const MAX_CONTINUED_COUNTERS: usize = 4096;
@@ -232,24 +232,24 @@ impl Sink for Writer {
     }
 
     /// Both ends lie exactly on their slices' starts, the only place that all viewers bind alike, and run forward in time.
-    fn arrow(&mut self, arrow: &Arrow<'_>) {
-        let (part, first_serial) = entry(&mut self.processes, arrow.process.index).first_slice;
-        let is_drawable = part == self.part && first_serial <= arrow.request.serial.min(arrow.batch.serial);
-        if !is_drawable && self.skip == 0 {
+    fn arrow(&mut self, arrow: &Arrow) {
+        let is_in_part = |end: &Anchor| {
+            let first = self.processes.get(end.process as usize).map(|process| process.first_slice);
+            first.is_some_and(|(part, serial)| part == self.part && serial <= end.serial)
+        };
+        if !arrow.ends.iter().all(is_in_part) && self.skip == 0 {
             return;
         }
-        let ends = if arrow.request.drawn.start <= arrow.batch.drawn.start {
-            [arrow.request, arrow.batch]
-        } else {
-            [arrow.batch, arrow.request]
-        };
+        let [category, name] = arrow.names().map(str::as_bytes);
         let (start, out) = (self.buffer.len(), &mut self.buffer);
         let id = self.arrows * self.seats as u64 + self.seat as u64 + 1;
         self.arrows += 1;
-        for (end, phase) in ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
-            out.extend_from_slice(b",\n{\"name\":\"served\",\"cat\":\"request\",\"id\":");
+        for (end, phase) in arrow.ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
+            for part in [b",\n{\"name\":\"", name, b"\",\"cat\":\"", category, b"\",\"id\":"] {
+                out.extend_from_slice(part);
+            }
             text::integer(out, id);
-            text::place(out, arrow.process.pid, end.tid, end.drawn.start);
+            text::place(out, end.pid, end.tid, end.drawn.start);
             out.extend_from_slice(phase);
         }
         if self.keeps(start) {

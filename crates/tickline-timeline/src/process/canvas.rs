@@ -6,7 +6,7 @@ use tickline_format::fields::{self, Value};
 use tickline_format::{MAX_SITES, Site, SiteKind};
 
 use crate::tracks::{Drawn, Family, Tracks};
-use crate::{Interval, Outcome, Process, Sink, Slice};
+use crate::{Interval, Process, Sink, Slice};
 
 /// Slices that the program did not record. Their sites come before those of the recording.
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ pub(super) enum Derived {
     Request,
     State,
     FirstToken,
+    Device,
 }
 
 /// By `Derived`: the name unless it is the first value, the domain, and the keys.
@@ -27,6 +28,7 @@ const DERIVED: &[(Option<&str>, &str, &[&str])] = &[
     (None, "request", &["prompt_tokens", "output_tokens", "ttft_ms", "ending", "partly_seen"]),
     (None, "request.state", &[]),
     (Some("first token"), "request.token", &[]),
+    (None, "device", &["launch_delay_us", "error_us", "flag"]),
 ];
 
 pub(super) struct Canvas {
@@ -77,31 +79,14 @@ impl Canvas {
     ) -> Option<Slice<'a>> {
         self.slices.set(self.slices.get() + 1);
         Some(Slice {
-            process: &self.process,
-            track: self.tracks.get(drawn.track)?,
-            site: self.site(site_index)?,
             site_index,
             site_number: site_index.checked_sub(DERIVED.len()).map(|number| number as u32),
             serial: self.slices.get(),
             time,
             drawn: drawn.time,
             depth: drawn.depth,
-            is_clipped: false,
             self_ns: time.duration(),
-            busy_ns: None,
-            outcome: Outcome::Ended,
-            step: None,
-            step_process: self.process.index,
-            is_away_from_step: false,
-            is_slow: false,
-            is_kept: false,
-            is_in_kept_step: false,
-            usage: None,
-            request: None,
-            fields,
-            is_amended: false,
-            members: &[],
-            names: None,
+            ..Slice::foreign(&self.process, self.tracks.get(drawn.track)?, self.site(site_index)?, fields)
         })
     }
 

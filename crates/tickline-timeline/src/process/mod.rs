@@ -1,6 +1,8 @@
 //! The records of one process to its slices.
 
 mod canvas;
+mod devices;
+mod launches;
 mod neighbours;
 mod requests;
 mod spans;
@@ -33,6 +35,7 @@ struct Thread {
     task: Option<Link>,
     step: Option<StepRef>,
     is_in_kept_step: bool,
+    enqueued: devices::Enqueued,
 }
 
 /// The open span that has each task number.
@@ -75,6 +78,11 @@ pub(crate) struct State {
     current: Option<(u32, Thread)>,
     threads: HashMap<u32, Thread>,
     tasks: Tasks,
+    /// It has had no launch, and has no `neighbours`.
+    is_plain: bool,
+    launches: launches::Launches,
+    /// By stream, when the last work that was given ends.
+    stream_ends: HashMap<u32, u64>,
     /// Set if the process has other copies of the library.
     neighbours: Option<Box<Neighbours>>,
     /// The step of such a copy that covers what is beginning.
@@ -87,6 +95,9 @@ impl State {
         let neighbours =
             placement.shared.clone().map(|shared| Neighbours::new(&placement.neighbours, shared, clock.now()));
         Self {
+            is_plain: neighbours.is_none(),
+            launches: launches::Launches::new(&capture.segments),
+            stream_ends: HashMap::default(),
             neighbours: neighbours.map(Box::new),
             lent_step: None,
             clock,
@@ -114,37 +125,45 @@ impl State {
         self.neighbours.iter_mut().for_each(|neighbours| neighbours.read_ahead(self.clock.now()));
     }
 
-    pub(crate) fn has_neighbours(&self) -> bool {
-        self.neighbours.is_some()
-    }
-
-    /// As `apply`, in a process with other copies of the library.
-    #[inline(never)]
-    pub(crate) fn apply_among_neighbours(
-        &mut self,
-        ticks: u64,
-        record: Record<'_>,
-        sink: &mut impl Sink,
-    ) -> Option<()> {
-        let (Record::Begin { .. } | Record::End { .. } | Record::Detach { .. } | Record::Suspend { .. }) = record
-        else {
-            return self.apply(ticks, record, sink);
-        };
-        let thread = &self.current.as_ref()?.1;
-        let (covered, step) = self.neighbours.as_mut()?.reach(thread.tid, self.clock.at(ticks));
-        thread.stack.last().inspect(|&&span| self.open[span].cover(covered));
-        self.lent_step = step.filter(|_| thread.step.is_none());
-        self.apply(ticks, record, sink)?;
-        self.lent_step = None;
-        let thread = &self.current.as_ref()?.1;
-        self.neighbours.as_mut()?.set_innermost(thread.tid, thread.stack.last().map(|&span| self.open[span].start));
-        Some(())
-    }
-
     /// Returns `None` for a record that makes no sense where it stands.
     #[inline(always)]
     pub(crate) fn apply(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
         let at = self.clock.at(ticks);
+        if self.is_plain { self.apply_plainly(at, record, sink) } else { self.apply_beside_others(at, record, sink) }
+    }
+
+    /// Also reckons with what devices and other copies of the library do while a thread's spans are open.
+    #[inline(never)]
+    fn apply_beside_others(&mut self, at: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        let (Record::Begin { .. } | Record::End { .. } | Record::Detach { .. } | Record::Suspend { .. }) = record
+        else {
+            return self.apply_rare(at, record, sink);
+        };
+        // The recorder's own counters belong to no thread.
+        let Some((_, thread)) = &self.current else { return self.apply_plainly(at, record, sink) };
+        let (tid, depth, waited) = (thread.tid, thread.stack.len(), thread.enqueued.total_by(at));
+        if let Some(neighbours) = &mut self.neighbours {
+            let (covered, step) = neighbours.reach(tid, at);
+            thread.stack.last().inspect(|&&span| self.open[span].cover(covered));
+            self.lent_step = step.filter(|_| thread.step.is_none());
+        }
+        if let Record::End { depth } = record {
+            let open = &mut self.open[*thread.stack.iter().nth_back(depth as usize)?];
+            let ns = waited.saturating_sub(open.waited_before);
+            let longest = (ns > 0).then(|| thread.enqueued.longest_in(Interval { start: open.start, end: at }));
+            open.device_wait = longest.flatten().map(|name| (ns, name));
+        }
+        self.apply_plainly(at, record, sink)?;
+        self.lent_step = None;
+        let stack = &self.current.as_ref()?.1.stack;
+        stack.get(depth).inspect(|&&begun| self.open[begun].waited_before = waited);
+        let innermost = stack.last().map(|&span| self.open[span].start);
+        self.neighbours.iter_mut().for_each(|neighbours| neighbours.set_innermost(tid, innermost));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn apply_plainly(&mut self, at: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
         // Neither common record holds anything to drop, and the compiler does not see that by itself.
         match record {
             Record::Begin { site, fields } => {
@@ -195,7 +214,11 @@ impl State {
             Record::Members(span, members) => {
                 let span = self.find(span)?;
                 let open = &mut self.open[span];
-                self.requests.named_in_batch::<S>(members, self.canvas.is_step(open.site).then_some((open.start, at)));
+                self.requests.named_in_batch::<S>(
+                    members,
+                    &mut open.batch,
+                    self.canvas.is_step(open.site).then_some((open.start, at)),
+                );
                 if S::DRAWS && open.members.len() + members.len() <= MAX_MEMBER_BYTES {
                     open.members.extend_from_slice(members);
                 }
@@ -227,6 +250,9 @@ impl State {
                 let to = match loss.cause {
                     LossCause::RingsFull => LostTo::RingsFull,
                     LossCause::TooManyOpen => LostTo::TooManyOpen,
+                    LossCause::DeviceBehind => LostTo::DeviceBehind,
+                    LossCause::DeviceCapturing => LostTo::DeviceCapturing,
+                    LossCause::DeviceFailed => LostTo::DeviceFailed,
                 };
                 if to == LostTo::RingsFull {
                     self.requests.spoil(time);
@@ -249,6 +275,8 @@ impl State {
                 self.canvas.note(Derived::Pause, &[], self.until(since, at), sink);
             }
             Record::CaptureEnd => self.has_ended = true,
+            Record::Launch { span, stream, ticket } => self.launch::<S>(span, stream, ticket, at)?,
+            Record::Ran { .. } | Record::DeviceClock { .. } | Record::HasTransfers => {}
             Record::Label(_) | Record::Begin { .. } | Record::End { .. } => {}
         }
         Some(())

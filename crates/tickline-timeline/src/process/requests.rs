@@ -5,11 +5,11 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use tickline_format::fields::Value;
-use tickline_format::{Ending, Member, RequestEvent, RequestKey};
+use tickline_format::{Ending, Member, Phase, RequestEvent, RequestKey};
 
 use super::canvas::{Canvas, Derived, encode};
 use crate::tracks::{Family, Place};
-use crate::{Anchor, Arrow, Chunk, Interval, Outcome, Process, Sample, Served, Sink, Slice};
+use crate::{Anchor, Arrow, Batch, Chunk, Interval, Link, Outcome, Sample, Served, Sink, Slice};
 
 /// Past this many at once, the quarter that has been silent longest is cut off.
 const MAX_LIVE: usize = 50_000;
@@ -19,6 +19,9 @@ const MAX_ARROWS: usize = 300_000;
 const MAX_STATES: usize = 64;
 /// The names of at least this many of the latest requests are kept.
 const NAMES: usize = 16_384;
+
+/// How the names of the states begin in which a request has been put aside.
+const PREEMPTED: [&str; 4] = ["PREEMPT", "SWAP", "RECOMPUTE", "SUSPEND"];
 
 /// What stands for a request and its state on their lane.
 const ROOT: usize = 0;
@@ -67,6 +70,8 @@ struct Live {
     arrival: Option<(u64, u64)>,
     scheduled: Option<u64>,
     first_token: Option<u64>,
+    preempted_since: Option<u64>,
+    preempted_ns: u64,
     tokens: u64,
     place: Option<Place>,
     /// Its name, its start and its place.
@@ -185,6 +190,10 @@ impl Requests {
         if name.eq_ignore_ascii_case("RUNNING") {
             live.scheduled.get_or_insert(at);
         }
+        let has = |word: &str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+        let is_preempted = PREEMPTED.into_iter().any(has) || (live.tokens > 0 && has("WAITING"));
+        let since = std::mem::replace(&mut live.preempted_since, is_preempted.then_some(at));
+        live.preempted_ns += since.map_or(0, |since| at - since);
         let lane = live.place?.track;
         if live.state.as_ref().is_some_and(|(current, ..)| **current == *name) {
             return Some(());
@@ -234,7 +243,17 @@ impl Requests {
         let arrival = live.arrival.filter(|_| !has_hole);
         let id = live.id.take().map_or_else(|| self.names.id(key).into_owned(), String::from);
         let (process, slot, scheduled) = (&canvas.process, live.slot, live.scheduled);
-        sink.request(&Served { process, slot, key, id: &id, time, arrival, scheduled, ending });
+        sink.request(&Served {
+            process,
+            slot,
+            key,
+            id: &id,
+            time,
+            arrival,
+            scheduled,
+            preempted_ns: live.preempted_ns,
+            ending,
+        });
 
         let outcome = if ending.is_some() { Outcome::Ended } else { Outcome::Unfinished };
         self.end_state(key, live.state, outcome, time.end, canvas, sink);
@@ -257,7 +276,7 @@ impl Requests {
             Some(slice.anchor())
         });
         for (request, batch) in root.into_iter().cycle().zip(live.batches) {
-            sink.arrow(&Arrow { process: &canvas.process, key, request, batch });
+            sink.arrow(&Arrow::new(Link::Served(key), request, batch));
         }
         self.names.refresh(key).ended = ending.map(|_| (live.arrival.is_some(), root));
     }
@@ -272,8 +291,12 @@ impl Requests {
     }
 
     /// For a step, `times` are when it began and when it named its members.
-    pub(super) fn named_in_batch<S: Sink>(&mut self, members: &[u8], times: Option<(u64, u64)>) {
-        for Member { key, .. } in Member::list(members) {
+    pub(super) fn named_in_batch<S: Sink>(&mut self, members: &[u8], batch: &mut Batch, times: Option<(u64, u64)>) {
+        for Member { key, phase, tokens } in Member::list(members) {
+            batch.size = batch.size.saturating_add(1);
+            batch.decoding = batch.decoding.saturating_add((phase == Phase::Decode).into());
+            batch.prefill_tokens =
+                batch.prefill_tokens.saturating_add(if phase == Phase::Prefill { tokens } else { 0 });
             if S::DRAWS {
                 self.names.refresh(key);
             }
@@ -286,7 +309,7 @@ impl Requests {
     }
 
     /// An arrow is given once both its slices have been, so that it goes into the same file as they do.
-    pub(super) fn served(&mut self, members: &[u8], batch: Anchor, process: &Process, sink: &mut impl Sink) {
+    pub(super) fn served(&mut self, members: &[u8], batch: Anchor, sink: &mut impl Sink) {
         for Member { key, .. } in Member::list(members) {
             match (self.live.get_mut(&key), self.names.get(key)) {
                 (Some(live), _) if self.waiting_arrows < MAX_ARROWS => {
@@ -294,7 +317,7 @@ impl Requests {
                     self.waiting_arrows += 1;
                 }
                 (None, Some(&Known { ended: Some((_, Some(request))), .. })) => {
-                    sink.arrow(&Arrow { process, key, request, batch })
+                    sink.arrow(&Arrow::new(Link::Served(key), request, batch))
                 }
                 _ => {}
             }

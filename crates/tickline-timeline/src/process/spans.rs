@@ -8,10 +8,11 @@ use tickline_format::{SiteKind, SpanRef, StepRef, Usage};
 
 use super::State;
 use super::canvas::Canvas;
+use super::devices::Launched;
 use super::neighbours::Step;
 use super::visits::Visited;
 use crate::tracks::{Drawn, Family, Place};
-use crate::{Interval, Outcome, Sample, Sink, Slice};
+use crate::{Batch, Interval, Outcome, Sample, Sink, Slice};
 
 /// Names an open span, and no later one that takes its place in the table.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +28,12 @@ pub(super) struct Open {
     pub(super) site: usize,
     pub(super) fields: Vec<u8>,
     pub(super) members: Vec<u8>,
+    pub(super) batch: Batch,
+    pub(super) launched: Option<Box<Launched>>,
+    /// What `Enqueued::total_by` gave at its begin.
+    pub(super) waited_before: u64,
+    /// As in its slice.
+    pub(super) device_wait: Option<(u64, Rc<str>)>,
     pub(super) is_amended: bool,
     pub(super) start: u64,
     /// `None` until its future is polled, or it is entered.
@@ -61,12 +68,12 @@ impl Open {
     }
 }
 
-/// A slice as it is under a step of another copy, which may have left its inside out. Steps are always given.
+/// A slice as it is under a step of another copy, which may have left its inside out. Steps and transfers are always given.
 #[cold]
 fn under<'a>(step: &Step, slice: Slice<'a>) -> Option<Slice<'a>> {
     let (step_process, is_in_kept_step) = (step.process, !step.is_sampled);
     match slice.site.kind {
-        SiteKind::Step => Some(slice),
+        SiteKind::Step | SiteKind::Transfer => Some(slice),
         _ => (!step.is_thinned()).then_some(Slice { step: Some(step.step), step_process, is_in_kept_step, ..slice }),
     }
 }
@@ -147,9 +154,10 @@ impl State {
         self.last_serial += 1;
         let open = &mut self.open[span];
         open.is_in_kept_step = self.current.as_ref().is_some_and(|(_, thread)| thread.is_in_kept_step);
-        if self.neighbours.is_some() {
-            open.lent_step.clone_from(&self.lent_step);
+        if !self.is_plain {
+            (open.lent_step, open.launched, open.device_wait) = (self.lent_step.clone(), None, None);
         }
+        open.batch = Batch::default();
         open.fields.clear();
         open.members.clear();
         if !fields.is_empty() {
@@ -372,19 +380,34 @@ impl State {
             is_slow: open.is_slow,
             is_kept: open.is_kept,
             usage: open.has_usage.then_some(&open.usage),
+            batch: open.batch,
+            device_wait: open.device_wait.as_ref().map(|(ns, name)| (*ns, &**name)),
             members: &open.members,
             names: Some(&self.requests.names),
             ..plain
         };
-        if let Some(step) = &open.lent_step {
-            let Some(slice) = under(step, slice) else { return };
+        if self.is_plain {
             sink.slice(&slice);
-        } else {
-            sink.slice(&slice);
+            if S::DRAWS && !open.members.is_empty() {
+                self.requests.served(&open.members, slice.anchor(), sink);
+            }
+            return;
         }
-        if S::DRAWS && !open.members.is_empty() {
-            let batch = slice.anchor();
-            self.requests.served(&open.members, batch, &self.canvas.process, sink);
-        }
+        let lent = open.lent_step.as_ref().map_or(Some(slice), |step| under(step, slice));
+        let Some(slice) = lent else {
+            // Its work has a place on a lane already.
+            self.give_launched(span, (slice.anchor(), time.end), (None, 0, false), &mut Nowhere);
+            return;
+        };
+        sink.slice(&slice);
+        let (anchor, step) = (slice.anchor(), (slice.step, slice.step_process, slice.is_in_kept_step));
+        self.requests.served(&self.open[span].members, anchor, sink);
+        self.give_launched(span, (anchor, time.end), step, sink);
     }
+}
+
+struct Nowhere;
+
+impl Sink for Nowhere {
+    fn slice(&mut self, _: &Slice<'_>) {}
 }

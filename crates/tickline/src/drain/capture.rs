@@ -127,15 +127,18 @@ impl Capture {
         self.config = config;
     }
 
-    pub(super) fn begin_round(&mut self, reading: Reading, loss: Option<Loss>) {
+    pub(super) fn begin_round(&mut self, reading: Reading, losses: &[Option<Loss>]) {
         self.reading = reading;
         self.ledger.restart(ChunkHead { reading, restated: false });
         if self.header.label != self.config.settings.label {
             self.header.label.clone_from(&self.config.settings.label);
             self.ledger.encoder().push_untimed(&Record::Label(&self.header.label));
         }
+        if self.ledger.has_transfers() && !std::mem::replace(&mut self.header.has_transfers, true) {
+            self.ledger.encoder().push_untimed(&Record::HasTransfers);
+        }
         // Before the round's records, so that a reader knows which of them a loss may have spoilt.
-        self.ledger.report_losses(loss, reading.ticks);
+        self.ledger.report_losses(losses, reading.ticks);
 
         // A command's reading can be as early as the origin, and gives no rate.
         let origin = self.header.origin;
@@ -152,7 +155,7 @@ impl Capture {
 
     pub(super) fn end_round(&mut self, streams: &mut Streams) {
         let reading = self.reading;
-        self.ledger.report_losses(None, reading.ticks);
+        self.ledger.report_losses(&[], reading.ticks);
         let mut record = |name: &str, value| self.ledger.sample(reading.ticks, name, value);
         if let Some(period) = self.config.settings.usage_period.filter(|_| self.paused_at.is_none()) {
             self.usage.sample(period, reading, &mut record);
@@ -279,7 +282,7 @@ impl Capture {
     }
 
     pub(super) fn end(mut self, at: Reading, streams: &mut Streams, traces: &mut TraceWriter) {
-        self.begin_round(at, None);
+        self.begin_round(at, &[]);
         streams.settle_closes(&mut self, true);
         self.store.check_for_deletion();
         if self.store.failure.is_some() {

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tickline_format::Reading;
+use tickline_format::{LossCause, Reading};
 
 use super::capture::Capture;
 use super::ledger::{Ledger, Replay, Thread};
@@ -49,9 +49,9 @@ impl Streams {
             self.last_number = self.last_number.wrapping_add(1);
             self.all.push(Stream { ring, thread: Thread::new(self.last_number), is_waiting: false });
         }
-        let loss = recorder.losses.take(until.ticks);
+        let losses = LossCause::ALL.map(|cause| recorder.losses[cause as usize].take(cause, until.ticks));
         if let Some(capture) = &mut capture {
-            capture.begin_round(until, loss);
+            capture.begin_round(until, &losses);
         }
 
         self.queue.extend((0..self.all.len()).map(|index| Reverse((0, index))));

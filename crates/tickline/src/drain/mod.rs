@@ -65,12 +65,25 @@ struct Drain<'a> {
     traces: TraceWriter,
     watch: FileWatch,
     mail: mail::Mail,
+    samples_devices: bool,
 }
 
 pub(crate) fn run(process: &'static Process, inbox: &Receiver<Command>) {
-    let (streams, captures, home, traces, mail) = Default::default();
+    let (streams, captures, home, traces, mail, samples_devices) = Default::default();
     let watch = FileWatch::new(process);
-    let mut drain = Drain { process, inbox, version: 0, streams, capture: None, captures, home, traces, watch, mail };
+    let mut drain = Drain {
+        process,
+        inbox,
+        version: 0,
+        streams,
+        capture: None,
+        captures,
+        home,
+        traces,
+        watch,
+        mail,
+        samples_devices,
+    };
     let mut next_poll = Instant::now();
     loop {
         let began = Instant::now();
@@ -165,6 +178,9 @@ impl Drain<'_> {
         }
         if settings.recording {
             self.watch.capture_began();
+            if settings.device_usage_period.is_some() && !std::mem::replace(&mut self.samples_devices, true) {
+                crate::nvml::start(self.process);
+            }
         }
     }
 

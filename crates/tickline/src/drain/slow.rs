@@ -128,7 +128,7 @@ impl Limits {
                 Rule::Auto(self.histories.len() - 1)
             }
         };
-        if site.has_fixed_name() {
+        if site.fixed_name().is_some() {
             *entry(&mut self.by_site, number as usize) = rule;
         }
         rule

@@ -48,6 +48,9 @@ pub(crate) struct Settings {
     pub(crate) steps: Option<u64>,
     /// The time between samples of CPU and memory use.
     pub(crate) usage_period: Option<Duration>,
+    /// The same, of accelerators.
+    pub(crate) device_usage_period: Option<Duration>,
+    pub(crate) nvtx: bool,
     pub(crate) max_memory: u64,
     pub(crate) max_disk: u64,
     pub(crate) reclaim: bool,
@@ -249,9 +252,6 @@ impl Config {
                 Ok(on) => self.assign(setting, &format!("{member}={on}"), Source::Environment, name, complaints),
                 Err(accepted) => complaints.push(format!("{name}: ignoring {text:?}; expected {accepted}")),
             },
-            None if name == "TICKLINE_DEVICE_USAGE_HZ" => {
-                complaints.push(format!("ignoring {name}, which Tickline cannot honour"))
-            }
             None if name.starts_with("TICKLINE_") && name != RUN_VARIABLE => {
                 let nearest = nearest(name, SETTINGS.iter().map(|setting| setting.variable));
                 complaints.push(format!("ignoring the unknown variable {name}; the nearest is {nearest}"));

@@ -134,6 +134,20 @@ pub(super) static SETTINGS: &[Setting] = &[
         apply: into!(usage_period, period),
     },
     Setting {
+        variable: "TICKLINE_DEVICE_USAGE_HZ",
+        key: "npu_memory_usage_freq",
+        default: Some("0"),
+        help: "Samples the memory and utilisation of NVIDIA GPUs so often a second, up to 50.",
+        apply: into!(device_usage_period, period),
+    },
+    Setting {
+        variable: "TICKLINE_NVTX",
+        key: "nvtx",
+        default: Some("off"),
+        help: "Also hands each recorded span and step to the NVTX tool that runs the process, such as Nsight Systems.",
+        apply: into!(nvtx, switch),
+    },
+    Setting {
         variable: "TICKLINE_MAX_MEMORY",
         key: "max_memory",
         default: Some("64MiB"),
@@ -198,7 +212,7 @@ pub(super) fn by_variable(name: &str) -> Option<(&'static Setting, Option<&str>)
 /// Keys of msServiceProfiler that steer parts of it which Tickline does not have.
 pub(super) fn is_unsupported(key: &str) -> bool {
     ["acl", "torch_prof_"].iter().any(|prefix| key.starts_with(prefix))
-        || ["api_filter", "kernel_filter", "metric_enable", "npu_memory_usage_freq"].contains(&key)
+        || ["api_filter", "kernel_filter", "metric_enable"].contains(&key)
 }
 
 pub(super) fn asks_for_nothing(text: &str) -> bool {

@@ -151,8 +151,10 @@ impl Ledger {
         }
         let subject = entry.span(position);
         let is_detail = match entry.kind() {
-            kind::BEGIN | kind::BEGIN_POLLED | kind::CREATE => true,
-            kind::MOMENT => Site::numbered(entry.small()).is_some_and(|site| site.kind == SiteKind::Event),
+            kind::BEGIN_POLLED | kind::CREATE => true,
+            kind::BEGIN | kind::MOMENT => {
+                Site::numbered(entry.small()).is_some_and(|site| matches!(site.kind, SiteKind::Span | SiteKind::Event))
+            }
             _ => false,
         };
         let step = match is_detail {

@@ -14,15 +14,15 @@ use output::Output;
 pub(super) use thread::Thread;
 use tickline_format::fields::{self, Value};
 use tickline_format::{
-    ChunkHead, Encoder, Ending, Loss, LossCause, MAX_SITES, MAX_TASKS, Record, RequestEvent, RequestKey, SiteKind,
-    SpanRef, StepRef, Usage,
+    ChunkHead, Encoder, Ending, Loss, LossCause, MAX_SITES, MAX_TASKS, Record, RequestEvent, RequestKey, SpanRef,
+    StepRef, Usage,
 };
 
 use super::incidents::Cause;
 use super::slow::{Limits, NO_LIMIT};
 use crate::entry::{self, BARE_LEAF_BYTES, Entry, kind, take_words};
-use crate::site::Site;
-use crate::{Level, os};
+use crate::os;
+use crate::site::OWN_COUNTERS;
 
 /// What an open span is charged besides its fields. It covers the trace writer's copy as well.
 const OPEN_SPAN_BYTES: usize = 256;
@@ -233,7 +233,7 @@ impl Ledger {
         Some(())
     }
 
-    /// For the entries whose payload starts with a span's `id`, or a request's key.
+    /// For the entries whose payload starts with a span's `id`, or another word such as a request's key.
     #[inline(always)]
     fn write_about(&mut self, thread: &mut Thread, entry: &Entry<'_>, id: u64, rest: &[u8]) -> Option<()> {
         let ticks = entry.ticks;
@@ -301,6 +301,21 @@ impl Ledger {
                 self.out.encoder.push(ticks, &Record::Exit(task.number));
             }
             kind::CLOSE => thread.closed.extend(self.tasks.contains_key(&id).then_some(id)),
+            kind::LAUNCH => {
+                let (span, stream) = (SpanRef::Depth(thread.depth_of(id)?), entry.small());
+                self.out.select(thread);
+                self.out.describe(stream);
+                self.out.encoder.push(ticks, &Record::Launch { span, stream, ticket: id });
+            }
+            kind::RAN => {
+                let time = take_words(rest).map(|([start, end], _)| (start, end)).filter(|_| entry.small() != 0);
+                self.out.encoder.push(ticks, &Record::Ran { ticket: id, time });
+            }
+            kind::DEVICE_CLOCK => {
+                let (([monotonic_ns, error_ns], _), stream) = (take_words(rest)?, entry.small());
+                self.out.describe(stream);
+                self.out.encoder.push(ticks, &Record::DeviceClock { stream, device_ns: id, monotonic_ns, error_ns });
+            }
             kind::MEMBERS if thread.depth_of(id).is_some() => {
                 let span = SpanRef::Depth(thread.depth_of(id)?);
                 self.out.select(thread);
@@ -389,10 +404,9 @@ impl Ledger {
 
     /// Records a counter of Tickline's own.
     pub(super) fn sample(&mut self, ticks: u64, name: &str, value: f64) {
-        static SITE: Site = Site::new(SiteKind::Counter, None, "tickline", Level::Core, ("", 0), &["value"]);
         let mut values = Vec::new();
         [Value::Text(name), Value::F64(value)].into_iter().for_each(|value| fields::push(&mut values, value));
-        if let site @ 1.. = SITE.register() {
+        if let site @ 1.. = OWN_COUNTERS.register() {
             self.events += 1;
             self.out.begin(ticks, site, &values);
         }
@@ -412,9 +426,13 @@ impl Ledger {
         self.refused.get_or_insert(Loss { cause: LossCause::TooManyOpen, events: 0, details: 0, since })
     }
 
-    /// Records `loss`, and what the ledger itself has refused.
-    pub(super) fn report_losses(&mut self, loss: Option<Loss>, now: u64) {
-        for loss in [loss, self.refused.take()].into_iter().flatten() {
+    pub(super) fn has_transfers(&self) -> bool {
+        self.out.has_transfers
+    }
+
+    /// Records `losses`, and what the ledger itself has refused.
+    pub(super) fn report_losses(&mut self, losses: &[Option<Loss>], now: u64) {
+        for &loss in losses.iter().chain([&self.refused.take()]).flatten() {
             self.events += loss.events;
             self.lost_events += loss.events;
             self.out.encoder.push(now, &Record::Loss(loss));

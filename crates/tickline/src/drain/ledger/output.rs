@@ -1,6 +1,6 @@
 //! The chunk being built, and what its segment has been told so far.
 
-use tickline_format::{ChunkHead, Context, Encoder, MAX_SITES, Record};
+use tickline_format::{ChunkHead, Context, Encoder, MAX_SITES, Record, SiteKind};
 
 use super::{Open, Thread};
 use crate::site::Site;
@@ -10,12 +10,13 @@ pub(super) struct Output {
     /// Untouched pages take no memory.
     pub(super) described_sites: Box<[bool; MAX_SITES]>,
     pub(super) current_thread: Option<u32>,
+    pub(super) has_transfers: bool,
 }
 
 impl Output {
     pub(super) fn new(head: ChunkHead) -> Self {
         let described_sites = vec![false; MAX_SITES].try_into().expect("the lengths agree");
-        Self { encoder: Encoder::new(head), described_sites, current_thread: None }
+        Self { encoder: Encoder::new(head), described_sites, current_thread: None, has_transfers: false }
     }
 
     #[inline(always)]
@@ -27,15 +28,16 @@ impl Output {
     #[inline(always)]
     pub(super) fn describe(&mut self, site: u32) {
         #[cold]
-        fn write(encoder: &mut Encoder, number: u32) {
+        fn write(out: &mut Output, number: u32) {
             if let Some(site) = Site::numbered(number) {
-                encoder.push_untimed(&Record::Site(number, Box::new(site.describe())));
+                out.has_transfers |= site.kind == SiteKind::Transfer;
+                out.encoder.push_untimed(&Record::Site(number, Box::new(site.describe())));
             }
         }
         let is_described = &mut self.described_sites[site as usize % MAX_SITES];
         if !*is_described {
             *is_described = true;
-            write(&mut self.encoder, site);
+            write(self, site);
         }
     }
 

@@ -1,0 +1,161 @@
+//! Divides the excess of a step that stands out among spans and causes.
+
+use tickline_timeline::Interval;
+
+use super::peers::Slow;
+use super::{Cause, Finding, Peers, command, merge, millis, overlap};
+use crate::Labels;
+use crate::ranks::Straggle;
+use crate::steps::Step;
+
+/// Losing the core for less is a time slice or two, which happens on any shared machine.
+const MIN_DESCHEDULED_NS: f64 = 5e6;
+
+/// Places in a `Usage`.
+const CPU: usize = 0;
+const VOLUNTARY: usize = 1;
+const INVOLUNTARY: usize = 2;
+const MAJOR_FAULTS: usize = 4;
+
+/// `told` are the stalls that a request's finding has put down to a prefill.
+pub(super) fn findings(
+    slow: &[Slow<'_>],
+    told: &[Interval],
+    peers: &Peers,
+    straggles: &[Straggle],
+    labels: &Labels<'_>,
+) -> Vec<Finding> {
+    let is_told = |slow: &&Slow<'_>| {
+        slow.step.is_prefill && told.iter().any(|&stall| 2 * overlap(stall, slow.step.time) > slow.step.time.duration())
+    };
+    let straggler = |step: &Step| {
+        let straggle =
+            straggles.iter().find(|it| (it.name, it.number) == (step.name, step.number) && it.process != step.process);
+        straggle.map(|straggle| straggle.process)
+    };
+    let is_slow_itself = |process, like: &Step| {
+        slow.iter().any(|it| (it.step.process, it.step.name, it.step.number) == (process, like.name, like.number))
+    };
+    let case = |one: &Slow<'_>| {
+        let straggler = straggler(one.step);
+        let finding = explain(one, peers, straggler, labels)?;
+        // The rank that was waited for has a finding of its own, with the real cause.
+        let is_echo =
+            finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
+        (!is_echo).then(|| ((one.step.name, finding.cause, finding.span.clone()), finding))
+    };
+    merge(slow.iter().filter(|slow| !is_told(slow)).filter_map(case), "steps")
+}
+
+/// The span with the most excess, and that excess. The step's own time includes its waits for workers, so it gives way.
+fn culprit(slow: &Slow<'_>) -> Option<(u32, f64)> {
+    let excess =
+        |&(name, _): &(u32, u64)| Some((name, slow.excess_of(|step| step.has_inside.then(|| step.part(name)))?));
+    let weight = |&(name, ns): &(u32, f64)| if name == slow.step.name { 0.8 * ns } else { ns };
+    slow.step
+        .parts
+        .iter()
+        .filter_map(excess)
+        .max_by(|a, b| weight(a).total_cmp(&weight(b)))
+        .filter(|&(_, ns)| ns > 0.25 * slow.excess_ns())
+}
+
+/// Causes that have spans of their own come first, as the thread's CPU time cannot tell them from the rest.
+fn divide(slow: &Slow<'_>, peers: &Peers) -> Vec<(Cause, f64)> {
+    let mut left = slow.excess_ns();
+    let mut take = |cause, ns: Option<f64>| {
+        let ns = ns.unwrap_or(0.0).clamp(0.0, left);
+        left -= ns;
+        (cause, ns)
+    };
+    if slow.is_for_prefill {
+        return vec![take(Cause::Prefill, Some(f64::MAX))];
+    }
+    let inside = |figure: fn(&Step) -> u64| slow.excess_of(|step| step.has_inside.then(|| figure(step)));
+    let collecting = take(Cause::GarbageCollection, inside(|step| step.collecting_ns));
+    let device = take(Cause::Device, inside(|step| step.device_wait_ns));
+    let rank = take(Cause::Rank, inside(|step| step.others_wait_ns));
+    let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.0[CPU]?)));
+    let is_throttled = off_cpu.is_some_and(|ns| peers.throttled_ns(slow.step) >= ns / 2.0);
+    let off_cpu =
+        take(if is_throttled { Cause::Throttled } else { Cause::OffCpu }, off_cpu.map(|ns| ns - device.1 - rank.1));
+    let computing = take(Cause::Computing, slow.excess_of(|step| step.usage.0[CPU]).map(|ns| ns - collecting.1));
+    vec![collecting, device, rank, off_cpu, computing]
+}
+
+fn explain(slow: &Slow<'_>, peers: &Peers, straggler: Option<usize>, labels: &Labels<'_>) -> Option<Finding> {
+    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, peers));
+    let largest = parts.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1));
+    let (cause, ns) = largest.filter(|&(_, ns)| ns > excess / 3.0).unwrap_or((Cause::Unknown, excess));
+    let has_more = |count: usize| slow.excess_of(|step| step.usage.0[count]).is_some_and(|more| more > 0.0);
+    let is_descheduled = cause == Cause::OffCpu && has_more(INVOLUNTARY);
+    let is_blocked = cause == Cause::OffCpu && has_more(VOLUNTARY);
+    if cause == Cause::OffCpu && !is_blocked && excess < MIN_DESCHEDULED_NS {
+        return None;
+    }
+    let what = match cause {
+        Cause::Computing => "computing".to_owned(),
+        Cause::Device => "waiting for the device".to_owned(),
+        Cause::GarbageCollection => "in a Python garbage collection".to_owned(),
+        Cause::Throttled => "off the CPU, throttled by its cgroup's limit".to_owned(),
+        Cause::OffCpu if has_more(MAJOR_FAULTS) => "off the CPU, with page faults that went to the disk".to_owned(),
+        Cause::OffCpu if is_descheduled && !is_blocked => "off the CPU, descheduled".to_owned(),
+        Cause::OffCpu if is_blocked && !is_descheduled => {
+            "off the CPU, blocked on a lock, a sleep, I/O or another thread".to_owned()
+        }
+        Cause::OffCpu => "off the CPU".to_owned(),
+        Cause::Prefill => format!(
+            "on a prefill of {} tokens, which stalled {} decodes",
+            step.batch.prefill_tokens, step.batch.decoding
+        ),
+        Cause::Rank => format!(
+            "waiting for another rank{}",
+            straggler.map_or(String::new(), |it| format!(", {}", labels.process(it)))
+        ),
+        _ => "more".to_owned(),
+    };
+    let culprit = culprit(slow);
+    let span = culprit.filter(|&(name, _)| name != step.name).map(|(name, _)| labels.name(name));
+    let place = match (&span, culprit) {
+        _ if cause == Cause::GarbageCollection => String::new(),
+        (Some(span), _) => format!(", in `{span}`"),
+        (None, Some(_)) if step.parts.len() > 1 => ", outside its spans".to_owned(),
+        _ => String::new(),
+    };
+    let (name, process) = (labels.name(step.name), labels.process(step.process));
+    let of = if labels.timeline.process_count() > 1 { format!(" of {process}") } else { String::new() };
+    let (took, typical) = (millis(step.time.duration() as f64), millis(slow.typical_ns));
+    let text = format!(
+        "Step `{name}` {}{of} took {took} instead of {typical}: it spent {} {what}{place}.",
+        step.number,
+        millis(ns)
+    );
+
+    let size =
+        if step.batch.size > 0 { format!(" with a batch of about {} or more", step.batch.size) } else { String::new() };
+    let lacking = if slow.is_for_prefill { " and no prompt" } else { "" };
+    let mut evidence = vec![format!("Typical is the median of {} `{name}` steps{size}{lacking}.", slow.peers.len())];
+    evidence.extend(culprit.zip(span.as_ref()).map(|((name, more), span)| {
+        let own = step.part(name) as f64;
+        format!("`{span}` took {} itself instead of {}.", millis(own), millis(own - more))
+    }));
+    evidence.push(match step.usage.0 {
+        [Some(cpu), Some(voluntary), Some(involuntary), Some(minor), Some(major)] => format!(
+            "Its thread had {} of CPU, {voluntary} voluntary and {involuntary} involuntary switches, and {minor} minor and {major} major faults.",
+            millis(cpu.min(step.time.duration()) as f64)
+        ),
+        [Some(cpu), ..] => format!("Its thread had {} of CPU.", millis(cpu.min(step.time.duration()) as f64)),
+        _ => "Its thread's CPU time was not measured.".to_owned(),
+    });
+    evidence.extend(
+        (!step.has_inside).then(|| "Sampling left its spans out; TICKLINE_SLOW=auto would keep them.".to_owned()),
+    );
+    let pid = labels.pid(step.process);
+    let command = command(
+        labels.timeline,
+        |it| it.run == step.run && (cause == Cause::Rank || it.pid == pid),
+        &format!("--steps {}", step.number),
+    );
+    let finding = Finding::new(cause, excess, text, command).divided(&parts);
+    Some(Finding { span, process: Some(process), step: Some(step.number), evidence, ..finding })
+}

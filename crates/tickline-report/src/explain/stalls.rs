@@ -1,0 +1,198 @@
+//! The longest waits of requests, in the queue and between their chunks, and what filled them.
+
+use tickline_timeline::{Interval, entry};
+
+use super::peers::Slow;
+use super::{Cause, Finding, MIN_EXCESS_NS, command, merge, millis, overlap, quoted};
+use crate::Labels;
+use crate::requests::View;
+use crate::serving::{ITL, QUEUE, Serving, TTFT};
+use crate::steps::Step;
+
+/// At least so many of the longest are kept.
+const WAITS: usize = 64;
+const PREFILLS: usize = 50_000;
+/// A wait stands out if it exceeds the typical one by so many typical gaps, or for the queue by so many typical TTFTs.
+const MIN_MULTIPLE: f64 = 2.0;
+/// One with no cause on record must be this much too long.
+const MIN_UNEXPLAINED_NS: f64 = 20e6;
+
+struct Wait {
+    id: String,
+    process: usize,
+    run: usize,
+    time: Interval,
+    preempted_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Prefill {
+    process: usize,
+    name: u32,
+    number: u64,
+    tokens: u32,
+    time: Interval,
+}
+
+/// The longest of many.
+struct Longest<T> {
+    items: Vec<(u64, T)>,
+    bar: u64,
+}
+
+impl<T> Longest<T> {
+    fn new() -> Self {
+        Self { items: Vec::new(), bar: 0 }
+    }
+
+    fn offer(&mut self, ns: u64, count: usize, make: impl FnOnce() -> T) {
+        if ns <= self.bar {
+            return;
+        }
+        self.items.push((ns, make()));
+        if self.items.len() >= 2 * count {
+            self.bar = self.items.select_nth_unstable_by_key(count, |&(ns, _)| std::cmp::Reverse(ns)).1.0;
+            self.items.truncate(count);
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &T> {
+        self.items.iter().map(|(_, item)| item)
+    }
+}
+
+pub(crate) struct Stalls {
+    /// By run.
+    warmup_ends: Vec<u64>,
+    gaps: Longest<Wait>,
+    queues: Longest<Wait>,
+    prefills: Longest<Prefill>,
+    /// By process.
+    has_steps: Vec<bool>,
+}
+
+impl Stalls {
+    pub(crate) fn new(warmup_ends: Vec<u64>) -> Self {
+        Self {
+            warmup_ends,
+            gaps: Longest::new(),
+            queues: Longest::new(),
+            prefills: Longest::new(),
+            has_steps: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_step(&mut self, step: &Step) {
+        *entry(&mut self.has_steps, step.process) = true;
+        if step.is_prefill {
+            let Step { process, name, number, time, .. } = *step;
+            self.prefills.offer(time.duration(), PREFILLS, || Prefill {
+                process,
+                name,
+                number,
+                tokens: step.batch.prefill_tokens,
+                time,
+            });
+        }
+    }
+
+    pub(crate) fn add_request(&mut self, view: &View) {
+        // Events that are missing would pass for a wait.
+        let Some((arrived, _)) =
+            view.arrival.filter(|&(at, _)| self.warmup_ends.get(view.run).is_none_or(|&end| at >= end))
+        else {
+            return;
+        };
+        let wait =
+            |time, preempted_ns| Wait { id: view.id.clone(), process: view.process, run: view.run, time, preempted_ns };
+        let (gap, queue) =
+            (view.output.longest_gap, Interval { start: arrived, end: view.scheduled.unwrap_or(0).max(arrived) });
+        self.gaps.offer(gap.duration(), WAITS, || wait(gap, view.preempted_ns));
+        self.queues.offer(queue.duration(), WAITS, || wait(queue, 0));
+    }
+
+    /// The prefills that ran in a wait, in its own process if that has steps: for how long, and the one that ran longest.
+    fn prefills_in(&self, wait: &Wait) -> (f64, Option<Prefill>) {
+        let has_own = self.has_steps.get(wait.process) == Some(&true);
+        let is_near = |it: &&Prefill| overlap(it.time, wait.time) > 0 && (!has_own || it.process == wait.process);
+        let longest = self.prefills.iter().filter(is_near).max_by_key(|it| overlap(it.time, wait.time)).copied();
+        let of_its_process = self
+            .prefills
+            .iter()
+            .filter(|it| longest.is_some_and(|longest| (it.process, it.name) == (longest.process, longest.name)));
+        (of_its_process.map(|it| overlap(it.time, wait.time) as f64).sum(), longest)
+    }
+
+    /// Also gives the waits that it has put down to a prefill.
+    pub(super) fn findings(
+        &self,
+        serving: &Serving,
+        slow: &[Slow<'_>],
+        labels: &Labels<'_>,
+    ) -> (Vec<Finding>, Vec<Interval>) {
+        let typical = |metric: usize| serving.figures[metric].map(|figures| figures.percentiles[0] * 1e6);
+        let (mut cases, mut told) = (Vec::new(), Vec::new());
+        let waits = self.gaps.iter().map(|it| (it, ITL, ITL)).chain(self.queues.iter().map(|it| (it, QUEUE, TTFT)));
+        for (wait, metric, scale) in waits {
+            let Some((usual, scale)) = typical(metric).zip(typical(scale)) else { continue };
+            let excess = wait.time.duration() as f64 - usual;
+            let (prefill_ns, prefill) = self.prefills_in(wait);
+            let in_slow_steps: f64 = slow
+                .iter()
+                .filter(|it| !it.step.is_prefill && overlap(it.step.time, wait.time) > 0)
+                .map(Slow::excess_ns)
+                .sum();
+            let (preempted_ns, prefill_ns) = ((wait.preempted_ns as f64).min(excess), prefill_ns.min(excess));
+            let (cause, ns) = match () {
+                // A slow step has a finding of its own, with the real cause.
+                () if excess < MIN_EXCESS_NS.max(MIN_MULTIPLE * scale) || 2.0 * in_slow_steps > excess => continue,
+                () if 2.0 * preempted_ns > excess => (Cause::Preempted, preempted_ns),
+                () if metric == QUEUE => (Cause::Queued, excess),
+                () if 2.0 * prefill_ns > excess => (Cause::Prefill, prefill_ns),
+                () if excess >= MIN_UNEXPLAINED_NS => (Cause::Unknown, 0.0),
+                () => continue,
+            };
+            let place = if metric == QUEUE { "in the queue" } else { "between two chunks" };
+            let why = match cause {
+                Cause::Preempted => format!(": it was preempted for {}", millis(ns)),
+                Cause::Prefill => format!(": it was stalled for {} behind a prefill", millis(ns)),
+                Cause::Unknown => ", for no reason that was recorded".to_owned(),
+                _ => String::new(),
+            };
+            let text = format!(
+                "Request {} waited {} {place} instead of {}{why}.",
+                wait.id,
+                millis(wait.time.duration() as f64),
+                millis(usual)
+            );
+            let mut evidence = vec![format!("Typical is the median of all waits {place}.")];
+            evidence.extend(prefill.filter(|_| cause != Cause::Preempted).map(|it| {
+                let tokens = if it.tokens > 0 { format!(", with {} prompt tokens", it.tokens) } else { String::new() };
+                let (all, name, took) = (millis(prefill_ns), labels.name(it.name), millis(it.time.duration() as f64));
+                format!(
+                    "Prefills ran for {all} of that; the longest was step `{name}` {}, of {took}{tokens}.",
+                    it.number
+                )
+            }));
+            // The request's own cut would leave out what it waited for.
+            let cut = match prefill.filter(|_| cause == Cause::Prefill) {
+                Some(it) => format!("--steps {}-{}", it.number.saturating_sub(1), it.number.saturating_add(1)),
+                None => format!("--request={}", quoted(&wait.id)),
+            };
+            told.extend((cause == Cause::Prefill).then_some(wait.time));
+            let finding = Finding::new(cause, excess, text, command(labels.timeline, |it| it.run == wait.run, &cut))
+                .divided(&[(cause, ns)]);
+            cases.push((
+                cause,
+                Finding {
+                    request: Some(wait.id.clone()),
+                    process: Some(labels.process(wait.process)),
+                    evidence,
+                    ..finding
+                },
+            ));
+        }
+        (merge(cases, "requests"), told)
+    }
+}
