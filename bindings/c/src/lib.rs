@@ -5,14 +5,19 @@
 #![expect(clippy::missing_safety_doc, reason = "the one rule is above")]
 #![expect(non_camel_case_types, reason = "they are C's names")]
 
+mod devices;
+mod guards;
 mod requests;
 mod spans;
+mod transfers;
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use devices::*;
 pub use requests::*;
+pub use transfers::*;
 pub use spans::*;
 use tickline::__private::foreign;
 

@@ -48,10 +48,12 @@ template <void (*End)(tickline_id)> class Guard {
 
 using Span = Guard<tickline_span_end>;
 using Step = Guard<tickline_step_end>;
+using DeviceSpan = Guard<tickline_device_span_end>;
 
 } // namespace tickline
 #define TICKLINE_SPAN_GUARD_ const ::tickline::Span
 #define TICKLINE_STEP_GUARD_ const ::tickline::Step
+#define TICKLINE_DEVICE_GUARD_ const ::tickline::DeviceSpan
 #else
 static inline void tickline_span_cleanup_(const tickline_id *span) {
     if (*span != 0) tickline_span_end(*span);
@@ -60,6 +62,11 @@ static inline void tickline_span_cleanup_(const tickline_id *span) {
 static inline void tickline_step_cleanup_(const tickline_id *step) {
     if (*step != 0) tickline_step_end(*step);
 }
+
+static inline void tickline_device_cleanup_(const tickline_id *span) {
+    if (*span != 0) tickline_device_span_end(*span);
+}
+#define TICKLINE_DEVICE_GUARD_ __attribute__((cleanup(tickline_device_cleanup_), unused)) const tickline_id
 #define TICKLINE_SPAN_GUARD_ __attribute__((cleanup(tickline_span_cleanup_), unused)) const tickline_id
 #define TICKLINE_STEP_GUARD_ __attribute__((cleanup(tickline_step_cleanup_), unused)) const tickline_id
 #endif
@@ -78,6 +85,9 @@ static inline void tickline_step_cleanup_(const tickline_id *step) {
 #define TICKLINE_STEP_(variable, site, name, number)                                    \
     TICKLINE_SCOPE_(TICKLINE_STEP_GUARD_, variable, site, NULL, TICKLINE_CORE, "" name, \
                     tickline_step_begin(&site, NULL, number))
+#define TICKLINE_CUDA_(site, name, stream)                                                           \
+    TICKLINE_SCOPE_(TICKLINE_DEVICE_GUARD_, TICKLINE_UNIQUE_, site, NULL, TICKLINE_NORMAL, "" name, \
+                    tickline_time_on_cuda(tickline_span_begin(&site), stream))
 
 /* A span until the end of the scope. Its name is a string literal. */
 #define TICKLINE_SPAN(name) TICKLINE_SPAN_(TICKLINE_UNIQUE_, TICKLINE_UNIQUE_, NULL, TICKLINE_NORMAL, name)
@@ -85,6 +95,8 @@ static inline void tickline_step_cleanup_(const tickline_id *step) {
 #define TICKLINE_SPAN_AS(variable, domain, level, name) TICKLINE_SPAN_(variable, TICKLINE_UNIQUE_, domain, level, name)
 /* The same, with a name that is known only at run time. While the span is off, that is not evaluated. */
 #define TICKLINE_SPAN_NAMED(name) TICKLINE_NAMED_(TICKLINE_UNIQUE_, name)
+/* The same, timed on a CUDA stream too. */
+#define TICKLINE_CUDA_SPAN(name, stream) TICKLINE_CUDA_(TICKLINE_UNIQUE_, name, stream)
 /* A step until the end of the scope. `variable` is its id. */
 #define TICKLINE_STEP(variable, name, number) TICKLINE_STEP_(variable, TICKLINE_UNIQUE_, name, number)
 

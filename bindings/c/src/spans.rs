@@ -1,15 +1,14 @@
 //! Sites, spans, steps, events and counters.
 
-use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use tickline::__private::foreign::{self, Value, Values};
 use tickline::__private::{Site, SiteKind};
-use tickline::{Level, Step};
+use tickline::Level;
 
-use crate::{guarded, items, text};
+use crate::{guarded, guards, items, text};
 
 /// The levels of a site.
 pub const TICKLINE_CORE: u32 = 0;
@@ -28,9 +27,6 @@ pub const TICKLINE_REAL: u32 = 1;
 pub const TICKLINE_BOOL: u32 = 2;
 /// In `text`.
 pub const TICKLINE_TEXT: u32 = 3;
-
-/// Past so many on a thread, the oldest step was never ended.
-const MAX_STEPS: usize = 256;
 
 /// A place in the code that records. Make it static, with `TICKLINE_SITE`, and pass it to one kind of function only.
 #[repr(C)]
@@ -158,8 +154,6 @@ pub unsafe extern "C" fn tickline_record(span: tickline_id, field: tickline_fiel
     }
 }
 
-thread_local!(static STEPS: RefCell<Vec<(tickline_id, Step)>> = const { RefCell::new(Vec::new()) });
-
 /// Begins one turn of a server's loop. Its number decides whether sampling keeps the spans inside it. `name` is for a site
 /// that has none.
 #[unsafe(no_mangle)]
@@ -170,12 +164,7 @@ pub unsafe extern "C" fn tickline_step_begin(
 ) -> tickline_id {
     let begin = |site, values: &mut Values| {
         let (id, step) = foreign::step(site, number, values).filter(|&(id, _)| id != 0)?;
-        let keep = |steps: &RefCell<Vec<_>>| {
-            let mut steps = steps.borrow_mut();
-            steps.push((id, step));
-            (steps.len() > MAX_STEPS).then(|| steps.remove(0));
-        };
-        STEPS.try_with(keep).ok().map(|()| id)
+        Some(guards::keep(id, step))
     };
     // SAFETY: the caller keeps the crate's rule.
     unsafe { with_values((site, SiteKind::Step), name, &[], begin) }.unwrap_or(0)
@@ -184,7 +173,7 @@ pub unsafe extern "C" fn tickline_step_begin(
 /// Ends a step, on the thread that began it. Anything but an open step's id is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickline_step_end(step: tickline_id) {
-    guarded(|| STEPS.try_with(|steps| steps.borrow_mut().retain(|&(id, _)| id != step)).ok());
+    guarded(|| guards::release(step));
 }
 
 /// Marks a moment. `name` is for a site that has none.

@@ -1,4 +1,4 @@
-//! `span`, `step`, `event` and `counter`.
+//! `span`, `device_span`, `step`, `event` and `counter`.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
@@ -9,7 +9,7 @@ use crate::gil::{Arguments, GilCell, answer, none};
 use crate::request::Count;
 use crate::sites::{self, Form};
 use crate::span::{self, Role};
-use crate::{function, strand};
+use crate::{device, function, strand};
 
 /// Returns the real function for one that holds its signature and docstring, and what `torch.compile` is to trace instead.
 #[pyfunction]
@@ -19,6 +19,7 @@ pub(crate) fn implement<'py>(outline: &Bound<'py, PyAny>) -> PyResult<Bound<'py,
         "step" => call::<{ Form::Step as u8 }>,
         "event" => call::<{ Form::Event as u8 }>,
         "counter" => call::<{ Form::Counter as u8 }>,
+        "device_span" => call::<{ Form::Device as u8 }>,
         other => return Err(PyValueError::new_err(format!("{other} has no native form"))),
     };
     function::make(call, outline, outline, None)
@@ -30,7 +31,7 @@ unsafe extern "C" fn call<const FORM: u8>(
     count: usize,
     keywords: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
-    let form = [Form::Span, Form::Step, Form::Event, Form::Counter][FORM as usize];
+    let form = [Form::Span, Form::Step, Form::Event, Form::Counter, Form::Device][FORM as usize];
     // SAFETY: this is a vectorcall.
     let arguments = unsafe { Arguments::new(all, count, keywords) };
     answer(|| {
@@ -38,6 +39,7 @@ unsafe extern "C" fn call<const FORM: u8>(
         let role = match form {
             Form::Span => Role::Span,
             Form::Step => Role::Step(arguments.get(1).extract::<Count>()?.0),
+            Form::Device => Role::Device(shape.stream(arguments).map(|stream| device::handle_of(&stream)).transpose()?),
             Form::Event | Form::Counter => {
                 moment(form, shape, arguments);
                 return Ok(none(arguments.py));

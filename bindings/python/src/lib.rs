@@ -4,6 +4,7 @@
 //! the objects would cost several times what recording does.
 
 mod calls;
+mod device;
 mod function;
 mod gil;
 mod lane;
@@ -11,6 +12,7 @@ mod request;
 mod sites;
 mod span;
 mod strand;
+mod transfer;
 mod value;
 
 use pyo3::prelude::*;
@@ -36,6 +38,8 @@ mod _native {
     use crate::request::{Member, Request};
     #[pymodule_export]
     use crate::span::StepHandle;
+    #[pymodule_export]
+    use crate::{device::Device, transfer::Transfer};
     use crate::value::{Text, with_value};
 
     #[pymodule_init]

@@ -43,12 +43,13 @@ pub(crate) enum Form {
     Step,
     Event,
     Counter,
+    Device,
 }
 
 impl Form {
     fn kind(self) -> SiteKind {
         match self {
-            Self::Span => SiteKind::Span,
+            Self::Span | Self::Device => SiteKind::Span,
             Self::Step => SiteKind::Step,
             Self::Event => SiteKind::Event,
             Self::Counter => SiteKind::Counter,
@@ -61,7 +62,11 @@ impl Form {
     }
 
     fn options(self) -> &'static [&'static str] {
-        if self == Self::Step { &[] } else { &["domain", "level"] }
+        match self {
+            Self::Step => &[],
+            Self::Device => &["domain", "level", "stream"],
+            _ => &["domain", "level"],
+        }
     }
 }
 
@@ -157,6 +162,10 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
 }
 
 impl Shape {
+    pub(crate) fn stream<'a, 'py>(self, arguments: Arguments<'a, 'py>) -> Option<Borrowed<'a, 'py, PyAny>> {
+        Some(self.options[2]).filter(|&index| index != 0).map(|index| arguments.get(index)).filter(|stream| !stream.is_none())
+    }
+
     /// While the site is off, the fields are not looked at.
     #[inline(always)]
     pub(crate) fn encode(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {

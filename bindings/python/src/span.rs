@@ -13,10 +13,12 @@ use pyo3::types::{PyTuple, PyType};
 use tickline::__private::Site;
 use tickline::__private::foreign::{self, Value, Values};
 use tickline::{EnteredStep, Step};
+use tickline_device::{DeviceSpan, cuda};
 
 use crate::gil::{self, Arguments, GilCell, answer, none};
+use crate::transfer::Leg;
 use crate::value::{Text, type_name, with_value};
-use crate::{request, strand};
+use crate::{device, request, strand};
 
 pub(crate) const EXCEPTION: &str = "exception";
 const MAX_SPARE: usize = 64;
@@ -29,6 +31,9 @@ static SPARE: GilCell<Vec<*mut Span>> = GilCell::new(Vec::new());
 pub(crate) enum Role {
     Span,
     Step(u64),
+    /// Without a stream, it is on the current one.
+    Device(Option<usize>),
+    Transfer(tickline::Transfer, Leg),
 }
 
 #[repr(C)]
@@ -51,10 +56,16 @@ struct State {
 struct Open {
     /// 0 if it is not being recorded.
     id: u64,
-    step: Option<Box<OnThread<Step>>>,
+    /// What ends it, if it is more than a span.
+    guard: Option<Box<OnThread<Guard>>>,
 }
 
-/// A guard that changes the step of its thread. Python may drop it on any.
+enum Guard {
+    Step(Step),
+    Device(#[expect(dead_code, reason = "it acts when it is dropped")] DeviceSpan),
+}
+
+/// A guard that belongs to its thread. Python may drop it on any.
 struct OnThread<T> {
     guard: T,
     thread: usize,
@@ -160,7 +171,11 @@ unsafe extern "C" fn enter_or_exit(
                 if is_on {
                     strand::join(py);
                 }
-                state(this).enter(is_on);
+                let stream = match state(this).role {
+                    Role::Device(stream) if is_on => stream.or_else(device::current_stream),
+                    _ => None,
+                };
+                state(this).enter(is_on, stream);
                 Ok(Bound::from_borrowed_ptr(py, this))
             }
             3 => {
@@ -179,14 +194,21 @@ unsafe extern "C" fn enter_or_exit(
 
 impl State {
     #[inline(always)]
-    fn enter(&mut self, is_on: bool) {
-        let open = match self.role {
-            _ if !is_on => Open { id: 0, step: None },
-            Role::Span => Open { id: foreign::begin(self.site, &self.values), step: None },
-            Role::Step(number) => {
-                let (id, step) = foreign::step(self.site, number, &self.values).unzip();
-                Open { id: id.unwrap_or(0), step: step.map(|step| Box::new(OnThread::new(step))) }
+    fn enter(&mut self, is_on: bool, stream: Option<usize>) {
+        let guarded = |id, guard| Open { id, guard: Some(Box::new(OnThread::new(guard))) };
+        let plain = |id| Open { id, guard: None };
+        let open = match (self.role, stream) {
+            _ if !is_on => plain(0),
+            (Role::Span, _) | (Role::Device(_), None) => plain(foreign::begin(self.site, &self.values)),
+            (Role::Device(_), Some(stream)) => {
+                let id = foreign::begin(self.site, &self.values);
+                // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
+                guarded(id, Guard::Device(unsafe { cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream)) }))
             }
+            (Role::Step(number), _) => {
+                foreign::step(self.site, number, &self.values).map_or(plain(0), |(id, step)| guarded(id, Guard::Step(step)))
+            }
+            (Role::Transfer(transfer, leg), _) => plain(foreign::into_id(leg.begin(transfer))),
         };
         if let Some(outer) = self.open.replace(open) {
             self.outer.push(outer);
@@ -206,7 +228,7 @@ impl State {
 impl Open {
     #[inline(always)]
     fn end(self, py: Python<'_>) {
-        if !self.step.is_some_and(|step| step.release(py)) && self.id != 0 {
+        if !self.guard.is_some_and(|guard| guard.release(py)) && self.id != 0 {
             strand::join(py);
             foreign::end(self.id);
         }
@@ -253,10 +275,14 @@ fn look<T>(span: &Bound<'_, PyAny>, look: impl FnOnce(&State) -> T) -> PyResult<
     }
 }
 
+pub(crate) fn id_of(span: &Bound<'_, PyAny>) -> PyResult<u64> {
+    look(span, State::id)
+}
+
 /// Adds a field, or replaces the one with this key.
 #[pyfunction]
 fn record(span: &Bound<'_, PyAny>, key: Text<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
-    if let id @ 1.. = look(span, State::id)? {
+    if let id @ 1.. = id_of(span)? {
         with_value(value, |value| foreign::record(id, &key.get(), value));
     }
     Ok(())
@@ -265,7 +291,7 @@ fn record(span: &Bound<'_, PyAny>, key: Text<'_>, value: &Bound<'_, PyAny>) -> P
 /// Names the requests that it works for: each a `Request`, its id, or what `in_prefill` or `in_decode` gives.
 #[pyfunction]
 fn requests(span: &Bound<'_, PyAny>, members: &Bound<'_, PyAny>) -> PyResult<()> {
-    match look(span, State::id)? {
+    match id_of(span)? {
         0 => Ok(()),
         id => request::name_members(id, members),
     }
@@ -274,7 +300,10 @@ fn requests(span: &Bound<'_, PyAny>, members: &Bound<'_, PyAny>) -> PyResult<()>
 /// For a step: something with which other threads and tasks join it.
 #[pyfunction]
 fn handle(span: &Bound<'_, PyAny>) -> PyResult<StepHandle> {
-    let step = look(span, |state| Some(state.open.as_ref()?.step.as_ref()?.guard.handle()))?;
+    let step = look(span, |state| match &state.open.as_ref()?.guard.as_ref()?.guard {
+        Guard::Step(step) => Some(step.handle()),
+        Guard::Device(_) => None,
+    })?;
     Ok(StepHandle { step })
 }
 

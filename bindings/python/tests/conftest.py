@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -103,7 +104,7 @@ class Program:
         return self.call(sys.executable, "-m", "tickline", *arguments, **variables)
 
     def start(self, *command, **variables):
-        subprocess.run(["rm", "-rf", self.home / "tickline-out"], check=True)
+        shutil.rmtree(self.home / "tickline-out", ignore_errors=True)
         return Run(self, self.call(*command, **{"TICKLINE": "1", **variables}))
 
     def run(self, source, **variables):
@@ -113,3 +114,11 @@ class Program:
 @pytest.fixture
 def program(tmp_path):
     return Program(tmp_path)
+
+
+@pytest.fixture
+def cuda(program):
+    """The variables under which a program finds the simulated CUDA driver."""
+    need("a C compiler", shutil.which("cc"))
+    program.call("cc", "-shared", "-fPIC", "-o", "libcuda.so.1", REPOSITORY / "crates/tickline-cli/tests/simulated/nvidia.c")
+    return {"LD_LIBRARY_PATH": str(program.home)}

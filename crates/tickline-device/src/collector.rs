@@ -10,7 +10,7 @@ use tickline::__private::{device as record, foreign};
 
 use crate::table::Table;
 use crate::timed::POOL;
-use crate::{Launch, Refusal, TimedDevice};
+use crate::{ClockPair, Launch, Refusal, TimedDevice};
 
 const PERIOD: Duration = Duration::from_millis(25);
 /// While it is taking in so much that a period would use up the pool.
@@ -64,7 +64,8 @@ fn collect() {
 fn run(device: &'static TimedDevice) {
     let signals = &device.signals;
     signals.thread.get_or_init(std::thread::current);
-    device.timer.read_clock().inspect(|&pair| device.device.clock(pair));
+    // The first reading is slow, as the driver sets things up for it.
+    [device.timer.read_clock(), device.timer.read_clock()].into_iter().flatten().min_by_key(ClockPair::width).inspect(|&pair| device.device.clock(pair));
     let mut waiting = Vec::new();
     loop {
         let (asked, is_last) = (signals.asked.load(Acquire), signals.is_exiting.load(Relaxed));

@@ -18,6 +18,7 @@ const TOKEN_KEYS: [&str; 5] = ["prefill_tokens", "prompt_tokens", "scheduled_tok
 #[derive(Clone, Default)]
 pub(crate) struct Step {
     pub(crate) process: usize,
+    pub(crate) thread: u32,
     pub(crate) run: usize,
     pub(crate) name: u32,
     pub(crate) number: u64,
@@ -126,7 +127,7 @@ impl Steps {
 
         (step.process, step.run, step.name, step.number) = (slice.process.index, slice.process.run, name, own.number);
         (step.time, step.is_sampled, step.has_inside) = (slice.time, is_sampled, is_sampled || slice.is_kept);
-        (step.usage, step.batch) = (slice.usage.copied().unwrap_or_default(), slice.batch);
+        (step.usage, step.batch, step.thread) = (slice.usage.copied().unwrap_or_default(), slice.batch, slice.thread);
         step.device_wait_ns = slice.device_wait.map_or(0, |(ns, _)| ns);
         step.is_prefill = step.batch.prefill_tokens > 0 || names[name].is_prefill;
         if step.batch.size == 0 || (step.is_prefill && step.batch.prefill_tokens == 0) {

@@ -33,6 +33,17 @@ impl Mapping {
         fits
     }
 
+    /// As `push`, but it drops an earlier knot that says less than the line past it does, as one that was interrupted does.
+    pub(crate) fn refine(&mut self, knot: Knot) {
+        while self.last().is_some_and(|last| knot.from > last.from && knot.to > last.to)
+            && let [.., before, middle] = self.knots[..]
+            && middle.error as f64 > before.error.max(knot.error) as f64 + WANDER * (knot.from - before.from) as f64
+        {
+            self.knots.pop();
+        }
+        self.push(knot);
+    }
+
     pub(crate) fn last(&self) -> Option<Knot> {
         self.knots.last().copied()
     }

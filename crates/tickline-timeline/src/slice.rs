@@ -75,6 +75,8 @@ pub struct OnDevice {
 pub struct Slice<'a> {
     /// Where it ran.
     pub process: &'a Process,
+    /// The id of the thread that began it, or 0.
+    pub thread: u32,
     /// Where it is drawn.
     pub track: &'a Track,
     /// Where it is in the code.
@@ -136,6 +138,7 @@ impl<'a> Slice<'a> {
             process,
             track,
             site,
+            thread: 0,
             site_index: 0,
             site_number: None,
             serial: 0,

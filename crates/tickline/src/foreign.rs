@@ -15,7 +15,7 @@ use crate::local::{Stake, local};
 use crate::process::{self, Process};
 use crate::request::record_members;
 use crate::site::Site;
-pub use crate::site::is_recording;
+pub use crate::site::{ANYTHING, is_recording};
 use crate::step::{Scope, StepNumber};
 use crate::{Level, Member, Span, Step, os, settings};
 

@@ -25,7 +25,7 @@ static SITES: [AtomicPtr<Site>; MAX_SITES] = [const { AtomicPtr::new(ptr::null_m
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 /// Open whenever anything is recorded, as a step's gate is. It is never written itself.
-static ANYTHING: Site = Site::new(SiteKind::Step, None, "", Level::Core, ("", 0), &[]);
+pub static ANYTHING: Site = Site::new(SiteKind::Step, None, "", Level::Core, ("", 0), &[]);
 
 /// For the tracks that Tickline adds by itself. It has no gate.
 pub(crate) static OWN_COUNTERS: Site = Site::new(SiteKind::Counter, None, "tickline", Level::Core, ("", 0), &["value"]);

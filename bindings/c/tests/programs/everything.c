@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <tickline.h>
+#include <time.h>
 
 static int evaluated;
 
@@ -55,9 +56,32 @@ static void misuse(void) {
     TICKLINE_SPAN("after");
 }
 
+static void elsewhere(void) {
+    const tickline_device *device = tickline_device_new("npu:0");
+    struct timespec now;
+    uint64_t token = tickline_transfer_new(), now_ns;
+    {
+        TICKLINE_SPAN_AS(span, NULL, TICKLINE_NORMAL, "own");
+        uint64_t launch = tickline_device_launch(device, span, 3);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        now_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+        tickline_device_clock(device, now_ns, 5000, now_ns);
+        tickline_device_ran(device, launch, 5000, 12000);
+        tickline_device_ran(NULL, tickline_device_launch(tickline_device_new(NULL), span, 0), 0, 0);
+    }
+    {
+        TICKLINE_CUDA_SPAN("cuda", NULL);
+    }
+    tickline_span_end(tickline_transfer_stage(token, TICKLINE_SERIALIZE));
+    tickline_span_end(tickline_transfer_stage(token, 99));
+    tickline_span_end(tickline_transfer_send(token, 4096, 1024));
+    tickline_span_end(tickline_transfer_receive(token));
+    tickline_transfer_reply(token);
+    tickline_transfer_acknowledged(token);
+}
+
 int main(int count, char **arguments) {
-    (void)arguments;
-    if (count > 1) return misuse(), 0;
+    if (count > 1) return arguments[1][0] == 'm' ? misuse() : elsewhere(), 0;
     tickline_request_arrived("cmpl-1", 3);
     for (unsigned number = 0; number < 4; number++) {
         TICKLINE_STEP(step, "decode", number);

@@ -4,13 +4,15 @@ Mark the code, run it with `TICKLINE=1`, and open the `chrome_tracing.json` whos
 """
 
 from . import _process
-from ._calls import counter, event, span, step
+from ._calls import counter, device_span, event, span, step
 from ._decorator import profile_span
 from ._native import (
+    Device,
     Member,
     Request,
     Span,
     StepHandle,
+    Transfer,
     __version__,
     flush,
     is_recording,
@@ -20,13 +22,13 @@ from ._native import (
     stop,
 )
 
-device_span = span
-
 __all__ = [
+    "Device",
     "Member",
     "Request",
     "Span",
     "StepHandle",
+    "Transfer",
     "__version__",
     "counter",
     "device_span",

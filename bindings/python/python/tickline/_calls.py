@@ -47,6 +47,17 @@ def span(name: str, /, *, domain: str = "", level: Level = "normal", **fields: o
 
 
 @implement
+def device_span(name: str, /, *, stream: object = None, domain: str = "", level: Level = "normal", **fields: object) -> Span:
+    """A span that is timed on the GPU too, without waiting for it.
+
+    `stream` is a `torch.cuda.Stream` or a CUDA stream's handle, and by default torch's current one. Where torch is not using
+    CUDA, it is a plain span.
+    """
+    traced: Span = _traced()
+    return traced
+
+
+@implement
 def step(name: str, number: SupportsIndex, /, **fields: object) -> Span:
     """One turn of a server's loop, for a `with`. Its number decides whether sampling keeps the spans inside it."""
     traced: Span = _traced()

@@ -24,7 +24,7 @@ pub(super) enum Segment {
     ToHost,
     Serialize,
     Wire,
-    /// These two are the wait for an acknowledgement, and count only for a step that holds all of it.
+    /// These two are the wait for an acknowledgement.
     Receiver,
     Push,
 }
@@ -99,10 +99,20 @@ pub(crate) struct ExposedRow {
     pub(crate) mean: Exposed,
 }
 
+/// When a segment can hold a step up.
+#[derive(Clone, Copy)]
+pub(super) enum Bearing {
+    Always,
+    /// It sends something off, on this thread. Another thread's step waits for that only once it has nothing left to compute.
+    Outward(u32),
+    /// The same, and only for a step that holds all of this wait for an acknowledgement.
+    Acknowledging(u32, Interval),
+}
+
 #[derive(Default)]
 struct Kept {
-    /// By end and a serial: the start, the segment, and for an acknowledgement all of the wait.
-    by_end: BTreeMap<(u64, u64), (u64, Segment, Option<Interval>)>,
+    /// By end and a serial, each with its start.
+    by_end: BTreeMap<(u64, u64), (u64, Segment, Bearing)>,
     serial: u64,
     longest: u64,
 }
@@ -116,23 +126,19 @@ pub(super) struct Timelines {
 }
 
 impl Timelines {
-    pub(super) fn add(&mut self, process: usize, segment: Segment, time: Interval) {
-        self.keep(process, segment, time, None);
-    }
-
-    pub(super) fn add_push(&mut self, sender: usize, push: Interval, processing: Interval) {
-        self.keep(sender, Segment::Push, push, Some(push));
+    pub(super) fn add_push(&mut self, (sender, thread): (usize, u32), push: Interval, processing: Interval) {
         let [start, end] = [processing.start, processing.end].map(|at| at.clamp(push.start, push.end));
-        self.keep(sender, Segment::Receiver, Interval { start, end }, Some(push));
+        self.add(sender, Segment::Push, push, Bearing::Acknowledging(thread, push));
+        self.add(sender, Segment::Receiver, Interval { start, end }, Bearing::Acknowledging(thread, push));
     }
 
-    fn keep(&mut self, process: usize, segment: Segment, time: Interval, whole: Option<Interval>) {
+    pub(super) fn add(&mut self, process: usize, segment: Segment, time: Interval, bearing: Bearing) {
         let kept = entry(&mut self.kept, process);
         if kept.by_end.len() >= MAX_KEPT {
             kept.by_end.pop_first();
         }
         (kept.serial, kept.longest) = (kept.serial + 1, kept.longest.max(time.duration()));
-        kept.by_end.insert((time.end, kept.serial), (time.start, segment, whole));
+        kept.by_end.insert((time.end, kept.serial), (time.start, segment, bearing));
     }
 
     pub(super) fn forget_before(&mut self, at: u64) {
@@ -144,17 +150,20 @@ impl Timelines {
     pub(super) fn expose(&mut self, step: &Step) -> Option<Exposed> {
         let (kept, time) = (self.kept.get(step.process)?, step.time);
         let (mut edges, mut split) = (Vec::new(), Exposed::default());
-        for (&(end, _), &(start, segment, whole)) in
-            kept.by_end.range((time.start, 0)..(time.end + kept.longest + 1, 0))
-        {
-            let (start, end) = (start.max(time.start), end.min(time.end));
-            if start < end && whole.is_none_or(|whole| whole.and(time) == time) {
-                edges.extend([(start, segment, 1), (end, segment, -1)]);
-                split.raw.0[segment.share()] += (end - start) as f64;
-                // It lies inside its push, and is no time on the wire.
-                split.raw.0[Segment::Wire as usize] -=
-                    if segment == Segment::Receiver { (end - start) as f64 } else { 0.0 };
-            }
+        let near = kept.by_end.range((time.start, 0)..(time.end + kept.longest + 1, 0));
+        let clipped = near.map(|(&(end, _), &(start, segment, bearing))| (start.max(time.start), end.min(time.end), segment, bearing));
+        let inside = clipped.filter(|&(start, end, ..)| start < end);
+        let computed = inside.clone().filter(|it| it.2 == Segment::Compute).map(|it| it.1).max().unwrap_or(0);
+        for (start, end, segment, bearing) in inside {
+            let from = match bearing {
+                Bearing::Acknowledging(_, whole) if whole.and(time) != time => continue,
+                Bearing::Outward(thread) | Bearing::Acknowledging(thread, _) if thread != step.thread => computed.clamp(start, end),
+                _ => start,
+            };
+            edges.extend([(from, segment, 1), (end, segment, -1)]);
+            split.raw.0[segment.share()] += (end - start) as f64;
+            // It lies inside its push, and is no time on the wire.
+            split.raw.0[Segment::Wire as usize] -= if segment == Segment::Receiver { (end - start) as f64 } else { 0.0 };
         }
         edges.sort_unstable();
         let last = (time.end, edges.last()?.1, 0);

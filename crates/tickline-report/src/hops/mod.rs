@@ -6,7 +6,7 @@ mod links;
 use std::collections::VecDeque;
 
 pub(crate) use exposed::{Exposed, ExposedRow, SEGMENTS, Shares};
-use exposed::{Segment, Timelines};
+use exposed::{Bearing, Segment, Timelines};
 use foldhash::HashMap;
 pub(crate) use links::LinkRow;
 use links::Links;
@@ -28,6 +28,8 @@ struct Hop {
     bytes: [u64; 2],
     /// The number of the step that sent it.
     step: Option<u64>,
+    /// The one that read the acknowledgement.
+    waiting_thread: u32,
 }
 
 impl Hop {
@@ -60,7 +62,11 @@ impl Hops {
             .waiting
             .entry(token)
             .or_insert_with(|| (self.order.push_back((slice.time.end, token)), Hop::default()).1);
-        Segment::of(leg).inspect(|&segment| self.timelines.add(process, segment, slice.time));
+        let bearing = if matches!(leg, Leg::DeviceToHost | Leg::Serialize) { Bearing::Outward(slice.thread) } else { Bearing::Always };
+        Segment::of(leg).inspect(|&segment| self.timelines.add(process, segment, slice.time, bearing));
+        if leg == Leg::Acknowledged {
+            hop.waiting_thread = slice.thread;
+        }
         if slice.outcome != Outcome::Ended || hop.legs.len() >= Hop::MAX_LEGS {
             return;
         }
@@ -71,18 +77,18 @@ impl Hops {
         if matches!(leg, Leg::Send | Leg::Receive)
             && let Some(((receiver, _), wire)) = hop.find(Leg::Receive).zip(hop.between(Leg::Send, Leg::Receive))
         {
-            self.timelines.add(receiver, Segment::Wire, wire);
+            self.timelines.add(receiver, Segment::Wire, wire, Bearing::Always);
             for &(leg, _, time) in hop.legs.iter().filter(|&&(_, process, _)| process != receiver) {
                 Segment::of(leg)
                     .filter(|&it| it != Segment::Compute)
-                    .inspect(|&segment| self.timelines.add(receiver, segment, time));
+                    .inspect(|&segment| self.timelines.add(receiver, segment, time, Bearing::Always));
             }
         }
         if matches!(leg, Leg::Send | Leg::Receive | Leg::Reply | Leg::Acknowledged)
             && let Some(((sender, _), push)) = hop.find(Leg::Send).zip(hop.between(Leg::Send, Leg::Acknowledged))
             && let Some(processing) = hop.between(Leg::Receive, Leg::Reply)
         {
-            self.timelines.add_push(sender, push, processing);
+            self.timelines.add_push((sender, hop.waiting_thread), push, processing);
         }
     }
 

@@ -15,6 +15,8 @@ use crate::{Interval, OnDevice};
 const MAX_AHEAD: usize = 200_000;
 /// How long after a result it looks for a clock pair that is later than the work.
 const PAIR_PATIENCE_NS: u64 = 2_000_000_000;
+/// The pairs so far beyond the work can still replace a poor one near it.
+const BEYOND_NS: u64 = 100_000_000;
 /// How long results and pairs are kept, for the inside of a slow step, which is written late.
 const MEMORY_NS: u64 = 10_000_000_000;
 /// Work cannot run before it is enqueued or after it is reported. It is far off if it misses by this, beyond its error.
@@ -46,7 +48,7 @@ impl DeviceClock {
             (device - host).abs() <= host.abs() / 100.0 + pair.error as f64 + earlier.error as f64 + SLACK_NS as f64
         };
         if self.mapping.last().is_none_or(follows) {
-            self.mapping.push(pair);
+            self.mapping.refine(pair);
             self.stray = None;
         } else if let Some(stray) = self.stray.replace(pair).filter(|&stray| stray != pair && follows(stray)) {
             self.mapping = [stray, pair].into_iter().collect();
@@ -111,7 +113,7 @@ impl Launches {
             Some((Some(time), reported)) => (time, reported),
         };
         let has_later_pair =
-            |this: &Self| this.clocks.get(&device).and_then(|it| it.mapping.last()).is_some_and(|it| it.from >= end);
+            |this: &Self| this.clocks.get(&device).and_then(|it| it.mapping.last()).is_some_and(|it| it.from >= end.saturating_add(BEYOND_NS));
         while !has_later_pair(self) && self.reached < reported.saturating_add(PAIR_PATIENCE_NS) && self.read_chunk() {}
 
         let mapping = &mut self.clocks.entry(Rc::clone(&device)).or_default().mapping;

@@ -28,6 +28,7 @@ pub(super) struct Open {
     pub(super) site: usize,
     pub(super) fields: Vec<u8>,
     pub(super) members: Vec<u8>,
+    thread: u32,
     pub(super) batch: Batch,
     pub(super) launched: Option<Box<Launched>>,
     /// What `Enqueued::total_by` gave at its begin.
@@ -153,7 +154,7 @@ impl State {
         });
         self.last_serial += 1;
         let open = &mut self.open[span];
-        open.is_in_kept_step = self.current.as_ref().is_some_and(|(_, thread)| thread.is_in_kept_step);
+        (open.thread, open.is_in_kept_step) = self.current.as_ref().map_or((0, false), |(_, it)| (it.tid, it.is_in_kept_step));
         if !self.is_plain {
             (open.lent_step, open.launched, open.device_wait) = (self.lent_step.clone(), None, None);
         }
@@ -380,6 +381,7 @@ impl State {
             is_slow: open.is_slow,
             is_kept: open.is_kept,
             usage: open.has_usage.then_some(&open.usage),
+            thread: open.thread,
             batch: open.batch,
             device_wait: open.device_wait.as_ref().map(|(ns, name)| (*ns, &**name)),
             members: &open.members,

@@ -9,7 +9,7 @@ use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-pub(crate) use trace::Trace;
+pub(crate) use trace::{Event, Trace};
 
 const ARGUMENT: &str = "TEST_PROGRAM_ARGUMENT";
 const ANSWER: &str = "answer: ";
@@ -293,4 +293,32 @@ pub(crate) fn status_kib(key: &str) -> u64 {
 /// old file to a new one is not counted twice.
 pub(crate) fn bytes_in(folder: &Path) -> u64 {
     files(folder, "").iter().rev().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// Builds `tests/simulated/SOURCE` as the shared library `library`. `None` if the test is to be skipped.
+pub(crate) fn simulated(source: &str, library: &Path, flags: &[&str]) -> Option<String> {
+    has("a C compiler", works(&["cc", "--version"])).then(|| {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulated").join(source);
+        let mut compiler = Command::new("cc");
+        assert!(compiler.args(["-O1", "-shared", "-fPIC", "-o"]).args([library, &source]).args(flags).status().unwrap().success());
+        library.to_str().unwrap().to_owned()
+    })
+}
+
+pub(crate) fn report(home: &Path, arguments: &[&str]) -> serde_json::Value {
+    serde_json::from_str(&tickline(home, &[&["report", "--json"], arguments].concat()).succeeded().stdout).unwrap()
+}
+
+pub(crate) fn clock_ns(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// How far one clock is ahead of the monotonic one, from the narrowest of many brackets.
+pub(crate) fn lead_ns(clock: libc::clockid_t) -> i64 {
+    let bracket = |_| [libc::CLOCK_MONOTONIC, clock, libc::CLOCK_MONOTONIC].map(clock_ns);
+    let [before, other, after] = (0..100).map(bracket).min_by_key(|[before, _, after]| after - before).unwrap();
+    other - before.midpoint(after)
 }
