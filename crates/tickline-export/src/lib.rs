@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod foreign;
+mod page_cache;
 mod perfetto;
 mod tables;
 mod threads;
@@ -34,7 +35,8 @@ impl Job<'_> {
         foreign: Foreign,
         progress: impl FnMut(u64) + Send,
     ) -> Result<(Written, Summary), Error> {
-        let mut writers = chrome::Writer::several(self.timeline, path, part_bytes, self.thread_count());
+        let mut writers =
+            chrome::Writer::several(self.timeline, path, part_bytes, self.thread_count(), Some(page_cache::limiter()));
         let mut summary = threads::walk(self, &mut writers, progress)?;
         summary.warnings.extend(foreign.draw(self, &mut writers[0])?);
         Ok((chrome::Writer::finish_all(writers)?, summary))
@@ -47,7 +49,7 @@ impl Job<'_> {
         foreign: Foreign,
         progress: impl FnMut(u64) + Send,
     ) -> Result<(Written, Summary), Error> {
-        let file = Mutex::new(Draft::create(path)?);
+        let file = Mutex::new(Draft::create(path, Some(page_cache::limiter()))?);
         let writer = |seat| perfetto::Writer::new(&file, self.timeline.base_ns, seat, self.thread_count());
         let mut writers: Vec<_> = (0..self.thread_count()).map(writer).collect();
         let mut summary = threads::walk(self, &mut writers, progress)?;

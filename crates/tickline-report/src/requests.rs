@@ -22,6 +22,7 @@ const MAX_WAITING: usize = 50_000;
 pub(crate) struct Output {
     /// The times of the first and the last.
     pub(crate) time: Option<Interval>,
+    pub(crate) tokens: u64,
     pub(crate) chunk_tokens: Distribution,
     pub(crate) gaps: Distribution,
     /// How much each gap differs from the one before.
@@ -46,6 +47,9 @@ pub(crate) struct View {
 
 /// Takes the view that counts of each request.
 pub(crate) trait Tally {
+    /// Whether it needs an [`Output`]'s distributions, which are most of a view's memory.
+    const NEEDS_EACH_CHUNK: bool;
+
     fn add(&mut self, view: View);
 }
 
@@ -102,7 +106,10 @@ impl<T: Tally> Requests<T> {
     pub(crate) fn add_chunk(&mut self, chunk: &Chunk<'_>) {
         let is_contested = self.is_contested(chunk.key);
         let output = entry(entry(&mut self.outputs, chunk.process.index), chunk.slot);
-        output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+        output.tokens = output.tokens.saturating_add(chunk.tokens);
+        if T::NEEDS_EACH_CHUNK {
+            output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+        }
         let Some(time) = &mut output.time else {
             output.time = Some(Interval { start: chunk.at, end: chunk.at });
             if is_contested {
@@ -113,6 +120,9 @@ impl<T: Tally> Requests<T> {
         let gap = chunk.at - std::mem::replace(&mut time.end, chunk.at);
         if gap > output.longest_gap.duration() {
             output.longest_gap = Interval { start: chunk.at - gap, end: chunk.at };
+        }
+        if !T::NEEDS_EACH_CHUNK {
+            return;
         }
         output.gaps.add(gap, MOST_EXACT);
         if let Some(last_gap) = output.last_gap.replace(gap) {
@@ -130,6 +140,8 @@ impl<T: Tally> Requests<T> {
         }
         let contest = self.contests.entry(key).or_default();
         contest.writers = contest.writers.saturating_sub(view.output.time.is_some().into());
+        // Most have one view, and it would make room for four.
+        contest.views.reserve_exact(1);
         contest.views.insert(contest.views.partition_point(|other| other.time.start <= time.start), view);
         self.waiting.push_back((time.end, key));
     }

@@ -47,7 +47,7 @@ pub struct Latencies {
 
 impl Latencies {
     pub(crate) fn new(view: &View, arrived: u64) -> Self {
-        let (output, tokens) = (view.output.time, view.output.chunk_tokens.sum());
+        let (output, tokens) = (view.output.time, view.output.tokens);
         let per_token = |time: Interval| (time.duration() as f64 / (tokens - 1) as f64).round() as u64;
         Self {
             ttft_ns: output.map(|time| time.start.saturating_sub(arrived)),
@@ -59,12 +59,14 @@ impl Latencies {
 }
 
 impl Tally for Vec<RequestRow> {
+    const NEEDS_EACH_CHUNK: bool = false;
+
     fn add(&mut self, view: View) {
         let (arrival, prompt_tokens) = view.arrival.unzip();
         let finished = arrival.filter(|_| view.ending == Some(Ending::Finished));
         let latencies = finished.map(|arrived| Latencies::new(&view, arrived));
         let View { id, key, process, time, scheduled, ending, output, .. } = view;
-        let (output, output_tokens) = (output.time, output.chunk_tokens.sum());
+        let (output, output_tokens) = (output.time, output.tokens);
         self.push(RequestRow {
             id,
             key,

@@ -134,10 +134,12 @@ impl Totals {
 }
 
 impl Tally for Totals {
+    const NEEDS_EACH_CHUNK: bool = true;
+
     fn add(&mut self, view: View) {
         let (counts, warmup_end) = (&mut self.counts, self.warmup_ends.get(view.run).copied().unwrap_or(0));
         if view.time.start >= warmup_end {
-            self.seen_tokens = self.seen_tokens.saturating_add(view.output.chunk_tokens.sum());
+            self.seen_tokens = self.seen_tokens.saturating_add(view.output.tokens);
             widen(entry(&mut self.seen, view.run), view.time);
         }
         let Some(((arrived, prompt_tokens), ending)) = view.arrival.zip(view.ending) else {
@@ -152,7 +154,7 @@ impl Tally for Totals {
             Ending::Cancelled => return counts.cancelled += 1,
             Ending::Finished => counts.completed += 1,
         }
-        let (output, tokens) = (&view.output, view.output.chunk_tokens.sum());
+        let (output, tokens) = (&view.output, view.output.tokens);
         counts.total_input_tokens = counts.total_input_tokens.saturating_add(prompt_tokens);
         counts.total_output_tokens = counts.total_output_tokens.saturating_add(tokens);
 

@@ -32,7 +32,7 @@ pub use alignment::{Basis, HostClock};
 pub use args::Args;
 pub use capture::Capture;
 pub use cut::Cut;
-pub use draft::Draft;
+pub use draft::{Draft, Watcher};
 pub use sink::{Anchor, Arrow, Chunk, Link, Lost, LostTo, Process, Sample, Served, Sink};
 pub use slice::{Batch, Interval, OnDevice, Outcome, Slice};
 pub use tracks::Track;

@@ -51,7 +51,8 @@ impl File {
         let message = parse_message_type(&format!("message {} {{ {lines} }}", R::TABLE)).map_err(failure(&path))?;
         let schema = SchemaDescriptor::new(Arc::new(message));
         let properties = Arc::new(properties(&schema));
-        let writer = SerializedFileWriter::new(Draft::create(&path)?, schema.root_schema_ptr(), properties.clone());
+        let writer =
+            SerializedFileWriter::new(Draft::create(&path, None)?, schema.root_schema_ptr(), properties.clone());
         let writer = Mutex::new(writer.map_err(failure(&path))?);
         Ok(Self { path, schema, properties, writer })
     }

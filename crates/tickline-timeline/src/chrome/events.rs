@@ -11,7 +11,7 @@ use tickline_format::{Site, SiteKind};
 use super::parts::{BUFFER_BYTES, LATE_BYTES, Parts, Purpose};
 use super::text::{self, ReservedNames};
 use super::{JsonArgs, Written};
-use crate::{Anchor, Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, entry};
+use crate::{Anchor, Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, Watcher, entry};
 
 /// Only so many counters of a process are drawn on to its end.
 const MAX_CONTINUED_COUNTERS: usize = 4096;
@@ -71,15 +71,17 @@ impl Writer {
     /// Writes to `path`, and beside it to further parts where one would pass `part_bytes`. A link, a device or a pipe is
     /// written through, in one part.
     pub fn new(timeline: &Timeline, path: &Path, part_bytes: u64) -> Self {
-        Self::several(timeline, path, part_bytes, 1).remove(0)
+        Self::several(timeline, path, part_bytes, 1, None).remove(0)
     }
 
     /// As [`new`](Self::new), for `count` threads that write the same files, or for fewer if the parts are too small for so
     /// many. Each process must go to one writer only.
-    pub fn several(timeline: &Timeline, path: &Path, part_bytes: u64, count: usize) -> Vec<Self> {
+    pub fn several(timeline: &Timeline, path: &Path, part_bytes: u64, count: usize, watcher: Option<Watcher>) -> Vec<Self> {
         let part_bytes = part_bytes.max(super::MIN_PART_BYTES);
         let seats = count.clamp(1, 1 + (part_bytes / 4 / LATE_BYTES) as usize);
-        let parts = Arc::new(Parts::new(path, timeline, Purpose::Export { part_bytes }, seats));
+        let mut parts = Parts::new(path, timeline, Purpose::Export { part_bytes }, seats);
+parts.watcher = watcher;
+let parts = Arc::new(parts);
         (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting() }).collect()
     }
 
@@ -248,7 +250,7 @@ impl Sink for Writer {
             for part in [b",\n{\"name\":\"", name, b"\",\"cat\":\"", category, b"\",\"id\":"] {
                 out.extend_from_slice(part);
             }
-            text::integer(out, id);
+            text::unsigned(out, id);
             text::place(out, end.pid, end.tid, end.drawn.start);
             out.extend_from_slice(phase);
         }

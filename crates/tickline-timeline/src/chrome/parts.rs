@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Draft, Error, Timeline};
+use crate::{Draft, Error, Timeline, Watcher};
 
 /// The most that a writer gathers before it writes. Small enough to stay in the cache until the kernel has copied it.
 pub(super) const BUFFER_BYTES: usize = 256 * 1024;
@@ -57,6 +57,7 @@ pub(super) struct Parts {
     header: String,
     full_at: u64,
     is_stream: bool,
+    pub(super) watcher: Option<Watcher>,
     /// The first that is not full. It changes only under the lock.
     newest: AtomicU32,
     files: Mutex<Files>,
@@ -86,7 +87,7 @@ impl Parts {
         let slack = LONGEST_EVENT_BYTES + FRAME_BYTES + (writers as u64 - 1) * LATE_BYTES;
         let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(slack) };
         let files = Mutex::new(Files { seats: vec![1; writers], open: BTreeMap::new(), written: BTreeMap::new() });
-        Self { path: path.to_owned(), header, full_at, is_stream, newest: AtomicU32::new(1), files }
+        Self { path: path.to_owned(), header, full_at, is_stream, watcher: None, newest: AtomicU32::new(1), files }
     }
 
     pub(super) fn newest(&self) -> u32 {
@@ -121,7 +122,7 @@ impl Parts {
         let part = match files.open.entry(number) {
             Entry::Occupied(part) => part.into_mut(),
             Entry::Vacant(vacant) => {
-                let mut draft = Draft::open(&self.name(number), self.is_stream)?;
+                let mut draft = Draft::open(&self.name(number), self.is_stream, self.watcher.clone())?;
                 draft.append(self.header.as_bytes())?;
                 events = &events[1..];
                 vacant.insert(Part { draft, bytes: 0, has_slice: false })

@@ -49,23 +49,47 @@ impl ReservedNames {
 }
 
 #[inline]
-pub(super) fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
+fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
+/// As [`integer`], and faster for what fits eight digits: they are found all at once, and copied at a fixed length.
+#[inline(always)]
+pub(super) fn unsigned(out: &mut Vec<u8>, number: u64) {
+    if number >= 100_000_000 {
+        return long(out, number);
+    }
+    let halves = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = ((halves * 10_486) >> 20) & 0x7f_0000_007f;
+    let pairs = hundreds | (halves - 100 * hundreds) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    let digits = tens | (pairs - 10 * tens) << 8;
+    let leading_zeros = (digits.trailing_zeros() / 8).min(7);
+    let end = out.len() + 8 - leading_zeros as usize;
+    out.extend_from_slice(&((digits | 0x3030_3030_3030_3030) >> (8 * leading_zeros)).to_le_bytes());
+    out.truncate(end);
+}
+
+#[inline(never)]
+fn long(out: &mut Vec<u8>, number: u64) {
+    integer(out, number);
+}
+
 /// Nanoseconds as microseconds, without passing through a float.
-#[inline]
+#[inline(always)]
 pub(super) fn micros(out: &mut Vec<u8>, ns: u64) {
-    integer(out, ns / 1000);
-    let digit = |place: u64| b'0' + (ns / place % 10) as u8;
+    unsigned(out, ns / 1000);
+    let fraction = (ns % 1000) as u32;
+    let digit = |place: u32| b'0' + (fraction / place % 10) as u8;
     out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
 }
 
+#[inline(always)]
 pub(super) fn place(out: &mut Vec<u8>, pid: u32, tid: u32, at: u64) {
     out.extend_from_slice(b",\"pid\":");
-    integer(out, pid);
+    unsigned(out, pid.into());
     out.extend_from_slice(b",\"tid\":");
-    integer(out, tid);
+    unsigned(out, tid.into());
     out.extend_from_slice(b",\"ts\":");
     micros(out, at);
 }
@@ -74,7 +98,7 @@ pub(super) fn place(out: &mut Vec<u8>, pid: u32, tid: u32, at: u64) {
 #[inline]
 pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {
-        Value::Unsigned(number @ ..=MAX_EXACT) => integer(out, number),
+        Value::Unsigned(number @ ..=MAX_EXACT) => unsigned(out, number),
         Value::Signed(number) if number.unsigned_abs() <= MAX_EXACT => integer(out, number),
         Value::F32(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
         Value::F64(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
@@ -85,5 +109,14 @@ pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
         Value::Bool(truth) => out.extend_from_slice(if truth { b"true" } else { b"false" }),
         Value::Text(text) => string(out, text),
         Value::Absent => out.extend_from_slice(b"null"),
+    }
+}
+
+#[test]
+fn every_group_of_four_digits_is_right_in_both_halves() {
+    for number in (0..10_000).flat_map(|group| [group, group * 10_000, group * 10_001, 99_995_000 + group]) {
+        let mut out = b"x".to_vec();
+        unsigned(&mut out, number);
+        assert_eq!(out, format!("x{number}").as_bytes());
     }
 }
