@@ -1,6 +1,7 @@
 //! Exports the captures of many processes to each format.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -30,16 +31,20 @@ pub fn print() {
     }
 }
 
-/// All the processes run at once.
+/// The processes start one by one, and then all record at once.
 fn record(kind: &str, spans: u64) -> TempDir {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let start = |member: u64| {
         let mut command = programs::program(".", "fleet_member");
         command.args([kind, &member.to_string(), &spans.div_ceil(100 * PROCESSES).saturating_mul(100).to_string()]);
         command.envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0"), ("TICKLINE_MAX_DISK", "64GiB")]);
-        command.env("TICKLINE_DIR", folder.path()).spawn().expect("the process starts")
+        let mut member = command.env("TICKLINE_DIR", folder.path()).stdin(Stdio::piped()).spawn().expect("it starts");
+        member.stdout.as_mut().expect("a pipe").read_exact(&mut [0]).expect("it gets ready");
+        member
     };
-    for mut member in (0..PROCESSES).map(start).collect::<Vec<_>>() {
+    let mut members: Vec<_> = (0..PROCESSES).map(start).collect();
+    members.iter_mut().for_each(|member| drop(member.stdin.take()));
+    for mut member in members {
         assert!(member.wait().expect("the process ends").success());
     }
     folder

@@ -1,8 +1,10 @@
 //! One process of a fleet. Its arguments are `bare` or `server`, its number, and how many spans to record.
+//!
+//! It prints a line once its capture has begun, and goes on when its input is closed.
 
 use std::collections::VecDeque;
 
-use tickline::{Request, span, step, then};
+use tickline::{Request, event, span, step, then};
 
 const SPANS_IN_A_ROUND: u64 = 100;
 const LAYERS: u64 = 32;
@@ -12,6 +14,11 @@ const STEPS_BETWEEN_ARRIVALS: u64 = 16;
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [kind, member, spans] = &arguments[..] else { panic!("expected a kind, a number and a count of spans") };
+    event!("ready");
+    tickline::flush();
+    println!();
+    std::io::stdin().lines().for_each(drop);
+
     let mut running = VecDeque::new();
     for round in 0..spans.parse::<u64>().expect("a count") / SPANS_IN_A_ROUND {
         if kind == "bare" {
