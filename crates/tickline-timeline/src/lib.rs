@@ -23,6 +23,7 @@ mod split;
 mod tracks;
 mod transfers;
 mod walk;
+mod wall;
 
 use std::borrow::Cow;
 use std::io;

@@ -26,6 +26,10 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
+    pub(crate) fn delayed(&self, ns: u64) -> Self {
+        self.knots.iter().map(|&knot| Knot { to: knot.to.saturating_add(ns), ..knot }).collect()
+    }
+
     /// Returns `false`, and leaves it out, if it is not later than the last on both clocks.
     pub(crate) fn push(&mut self, knot: Knot) -> bool {
         let fits = knot.to <= LATEST && self.knots.last().is_none_or(|last| knot.from > last.from && knot.to > last.to);

@@ -14,7 +14,7 @@ use canvas::{Canvas, Place};
 use foldhash::HashMap;
 use lanes::MAX_NUDGE_NS;
 use spool::Merged;
-use tickline_timeline::{Cut, Error, Interval, Process, Sink, Timeline};
+use tickline_timeline::{Capture, Cut, Error, Interval, Process, Sink, Timeline};
 use trace::{Row, Trace};
 
 use crate::{Job, failure};
@@ -28,8 +28,15 @@ const MAX_ROOM_NS: u64 = 24 * 3600 * 1_000_000_000;
 /// Other tools' traces, read and ready to be merged.
 #[derive(Default)]
 pub struct Foreign {
-    /// Each with the process that it is drawn into.
-    traces: Vec<(Trace, Process)>,
+    traces: Vec<(Trace, Home)>,
+}
+
+/// Where a trace is drawn.
+struct Home {
+    /// It has an index of its own, even where it is a captured one.
+    process: Process,
+    /// The index of a capture on the same host, or else of any. Its clock is corrected as that one's is.
+    clock: usize,
 }
 
 /// What a trace's rows and categories are on its canvas.
@@ -44,28 +51,35 @@ impl Foreign {
     pub fn read(paths: &[PathBuf], timeline: &Timeline) -> Result<Self, Error> {
         let read = |(place, path): (usize, &PathBuf)| {
             let mut trace = Trace::read(path).map_err(failure(path))?;
-            let process = home(&mut trace, place, timeline).map_err(failure(path))?;
-            Ok((trace, process))
+            let home = home(&mut trace, place, timeline).map_err(failure(path))?;
+            Ok((trace, home))
         };
         Ok(Self { traces: paths.iter().enumerate().map(read).collect::<Result<_, _>>()? })
     }
 
     /// Moves the timeline's time 0 back, if a profiler was started before the first capture.
     pub fn make_room(&self, timeline: &mut Timeline) {
-        let starts = self.traces.iter().map(|(trace, _)| (trace.wall_ns().start / 1000).saturating_sub(1) * 1000);
-        timeline.base_ns = starts.fold(timeline.base_ns, u64::min).max(timeline.base_ns.saturating_sub(MAX_ROOM_NS));
+        let captures = captures(timeline);
+        let lead = |(trace, home): &(Trace, Home)| {
+            let (capture, start) = (captures[home.clock], trace.wall_ns().start);
+            let began = capture.wall_ns().start;
+            (began.saturating_sub(start) + 1).saturating_sub(capture.place_wall(began))
+        };
+        let room = self.traces.iter().map(lead).max().unwrap_or(0);
+        timeline.move_base_back(room.min(MAX_ROOM_NS).next_multiple_of(1000));
     }
 
     /// Returns the warnings.
     pub(crate) fn draw(mut self, job: &Job<'_>, sink: &mut impl Sink) -> Result<Vec<String>, Error> {
         let (mut canvases, mappings) = self.lay_out(job)?;
         let window = job.cut.as_ref().map_or(Interval { start: 0, end: u64::MAX }, Cut::window);
-        let temporary = std::env::temp_dir();
+        let (captures, temporary) = (captures(job.timeline), std::env::temp_dir());
         let spools = self.traces.iter().map(|(trace, _)| (&trace.spool, trace.header.base_ns));
         let (mut items, mut last) = (Merged::new(spools).map_err(failure(&temporary))?, 0);
         while let Some((trace, mut item)) = items.pop().map_err(failure(&temporary))? {
-            let shift = i128::from(self.traces[trace].0.header.base_ns) - i128::from(job.timeline.base_ns);
-            let [start, end] = [item.start, item.end].map(|at| (shift + i128::from(at)).max(0) as u64);
+            let (Trace { header, .. }, home) = &self.traces[trace];
+            let [start, end] =
+                [item.start, item.end].map(|at| captures[home.clock].place_wall((header.base_ns + at).max(0) as u64));
             let shown = Interval { start: start.max(window.start).max(1), end: end.min(window.end) };
             if shown.start <= shown.end {
                 let Mapping { canvas, rows, sites } = &mappings[trace];
@@ -84,10 +98,9 @@ impl Foreign {
     }
 
     fn lay_out(&mut self, job: &Job<'_>) -> Result<(Vec<Canvas>, Vec<Mapping>), Error> {
-        let mut threads = HashMap::<_, Interval>::default();
-        for (trace, process) in &self.traces {
-            let [start, end] =
-                [trace.wall_ns().start, trace.wall_ns().end].map(|at| at.saturating_sub(job.timeline.base_ns));
+        let (captures, mut threads) = (captures(job.timeline), HashMap::<_, Interval>::default());
+        for (trace, Home { process, clock }) in &self.traces {
+            let [start, end] = [trace.wall_ns().start, trace.wall_ns().end].map(|at| captures[*clock].place_wall(at));
             let time = Interval { start, end: end + 2 * MAX_NUDGE_NS };
             for place in places(trace) {
                 if let Place::Thread(tid) = place {
@@ -98,7 +111,7 @@ impl Foreign {
         let mut ours = edges::find(job, threads)?;
 
         let (mut canvases, mut mappings) = (Vec::<Canvas>::new(), Vec::new());
-        for (trace, process) in &mut self.traces {
+        for (trace, Home { process, .. }) in &mut self.traces {
             let index = canvases.iter().position(|canvas| canvas.process.pid == process.pid).unwrap_or_else(|| {
                 canvases.push(Canvas::new(process.clone()));
                 canvases.len() - 1
@@ -127,6 +140,10 @@ impl Foreign {
     }
 }
 
+fn captures(timeline: &Timeline) -> Vec<&Capture> {
+    timeline.captures().map(|(capture, _)| capture).collect()
+}
+
 /// Where each row of a trace is drawn.
 fn places(trace: &Trace) -> Vec<Place> {
     let pid = trace.pid();
@@ -142,35 +159,34 @@ fn places(trace: &Trace) -> Vec<Place> {
     trace.rows.iter().map(place).collect()
 }
 
-/// The captured process that the trace comes from, or else a new one. Either way it has an index of its own.
-fn home(trace: &mut Trace, place: usize, timeline: &Timeline) -> io::Result<Process> {
+/// The captured process that the trace comes from, or else a new one.
+fn home(trace: &mut Trace, place: usize, timeline: &Timeline) -> io::Result<Home> {
     let time = trace.wall_ns();
     let overlapping: Vec<_> = timeline
         .captures()
         .filter(|(capture, _)| capture.wall_ns().start <= time.end && time.start <= capture.wall_ns().end)
         .collect();
-    let Some(&(_, any)) = overlapping.first() else {
+    let is_on_its_host = |capture: &Capture| trace.header.host.as_ref().is_none_or(|host| *host == capture.header.host);
+    let Some(&(_, nearest)) = overlapping.iter().min_by_key(|(capture, _)| !is_on_its_host(capture)) else {
         return Err(io::Error::other(
             "none of its events lies in the time of the captures (--all takes older ones too)",
         ));
     };
     let pid = trace.pid().and_then(json::Id::number);
-    let matching: Vec<_> = overlapping
-        .iter()
-        .filter(|(capture, _)| Some(capture.header.pid) == pid)
-        .filter(|(capture, _)| trace.header.host.as_ref().is_none_or(|host| *host == capture.header.host))
-        .collect();
+    let matching: Vec<_> =
+        overlapping.iter().filter(|(capture, _)| Some(capture.header.pid) == pid && is_on_its_host(capture)).collect();
     let index = timeline.process_count() + place;
     match matching[..] {
         [(_, process), ref others @ ..] if others.iter().all(|(_, other)| other.pid == process.pid) => {
-            Ok(Process { index, ..(*process).clone() })
+            Ok(Home { process: Process { index, ..(*process).clone() }, clock: process.index })
         }
         _ => {
             trace.warn(
                 "its pid and host are not those of exactly one captured process, so it is drawn as its own".into(),
             );
             let name = trace.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Ok(Process { index, pid: FIRST_PID + place as u32, name, ..any.clone() })
+            let process = Process { index, pid: FIRST_PID + place as u32, name, ..nearest.clone() };
+            Ok(Home { process, clock: nearest.index })
         }
     }
 }

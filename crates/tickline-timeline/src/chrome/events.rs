@@ -76,12 +76,18 @@ impl Writer {
 
     /// As [`new`](Self::new), for `count` threads that write the same files, or for fewer if the parts are too small for so
     /// many. Each process must go to one writer only.
-    pub fn several(timeline: &Timeline, path: &Path, part_bytes: u64, count: usize, watcher: Option<Watcher>) -> Vec<Self> {
+    pub fn several(
+        timeline: &Timeline,
+        path: &Path,
+        part_bytes: u64,
+        count: usize,
+        watcher: Option<Watcher>,
+    ) -> Vec<Self> {
         let part_bytes = part_bytes.max(super::MIN_PART_BYTES);
         let seats = count.clamp(1, 1 + (part_bytes / 4 / LATE_BYTES) as usize);
         let mut parts = Parts::new(path, timeline, Purpose::Export { part_bytes }, seats);
-parts.watcher = watcher;
-let parts = Arc::new(parts);
+        parts.watcher = watcher;
+        let parts = Arc::new(parts);
         (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting() }).collect()
     }
 
