@@ -42,6 +42,8 @@ pub(crate) struct Outcomes {
 }
 
 impl Tally for Outcomes {
+    const NEEDS_EACH_CHUNK: bool = true;
+
     fn add(&mut self, view: View) {
         self.stalls.add_request(&view);
         self.totals.add(view);
