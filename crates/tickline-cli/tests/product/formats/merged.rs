@@ -192,7 +192,10 @@ fn each_trace_goes_to_the_process_with_its_pid_and_host() {
     let expected = "main:\n  decode\n    forward\n      pod\n        pod\n  decode\n    forward\n\
                     main:\n  elsewhere\n    other\nthread:\n  unknown\n";
     assert_eq!(trace.outline(), expected);
-    assert!(complaints.contains("unknown: its pid and host") && complaints.lines().count() == 1, "{complaints}");
+    assert!(
+        complaints.contains("unknown: its pid and host") && complaints.matches("warning").count() == 1,
+        "{complaints}"
+    );
 }
 
 #[test]
