@@ -40,6 +40,24 @@
 // In `text`.
 #define TICKLINE_TEXT 3
 
+// The stages of a transfer.
+#define TICKLINE_COMPUTE 0
+
+// At the sender.
+#define TICKLINE_DEVICE_TO_HOST 1
+
+// At the sender.
+#define TICKLINE_SERIALIZE 2
+
+// At the receiver.
+#define TICKLINE_DESERIALIZE 3
+
+// At the receiver.
+#define TICKLINE_HOST_TO_DEVICE 4
+
+// A device whose timestamps the program supplies.
+typedef struct tickline_device tickline_device;
+
 // A span or a step that is being recorded, or 0.
 typedef uint64_t tickline_id;
 
@@ -105,6 +123,32 @@ void tickline_snapshot(const char *why);
 // Names this process in the trace.
 void tickline_set_label(const char *label);
 
+// Times an open span of this thread on a CUDA stream too, from now on. End it with `tickline_device_span_end`. Returns `span`.
+tickline_id tickline_time_on_cuda(tickline_id span,
+                                  void *stream);
+
+// The same on an OpenCL queue, which must be in order and have profiling enabled.
+tickline_id tickline_time_on_opencl(tickline_id span, void *queue);
+
+// Ends a span that is timed on a device, on the thread that began it. Anything else is ignored.
+void tickline_device_span_end(tickline_id span);
+
+// Makes a device that lasts as long as the process. Its times are in nanoseconds of its own clock.
+const struct tickline_device *tickline_device_new(const char *name);
+
+// Call it in an open span, before enqueueing work on `stream`, which is any number. Returns what `tickline_device_ran`
+// takes, or 0 if there is nothing to time.
+uint64_t tickline_device_launch(const struct tickline_device *device, tickline_id span, size_t stream);
+
+// Says when the work ran, on any thread.
+void tickline_device_ran(const struct tickline_device *device, uint64_t launch, uint64_t start_ns, uint64_t end_ns);
+
+// Gives a reading of the device's clock between two of CLOCK_MONOTONIC.
+void tickline_device_clock(const struct tickline_device *device,
+                           uint64_t before_ns,
+                           uint64_t device_ns,
+                           uint64_t after_ns);
+
 // Names the requests that a span or a step of this thread works for.
 void tickline_requests(tickline_id span, const struct tickline_member *list, size_t count);
 
@@ -155,6 +199,24 @@ void tickline_event(struct tickline_site *site, const char *name, const struct t
 
 // Sets a number that is drawn as a curve. `name` is for a site that has none.
 void tickline_counter(struct tickline_site *site, const char *name, double value);
+
+// Gives the token of a new message. The sender carries it in the message, and the receiver passes it to these functions too.
+uint64_t tickline_transfer_new(void);
+
+// Begins a span around a stage.
+tickline_id tickline_transfer_stage(uint64_t token, uint32_t stage);
+
+// Begins a span just before the message is written, with the size of the data and of what is written.
+tickline_id tickline_transfer_send(uint64_t token, uint64_t raw_bytes, uint64_t wire_bytes);
+
+// Begins a span as soon as the message has been read.
+tickline_id tickline_transfer_receive(uint64_t token);
+
+// The receiver is about to write an acknowledgement.
+void tickline_transfer_reply(uint64_t token);
+
+// The sender has read the acknowledgement.
+void tickline_transfer_acknowledged(uint64_t token);
 
 #ifdef __cplusplus
 }  // extern "C"
@@ -211,10 +273,12 @@ template <void (*End)(tickline_id)> class Guard {
 
 using Span = Guard<tickline_span_end>;
 using Step = Guard<tickline_step_end>;
+using DeviceSpan = Guard<tickline_device_span_end>;
 
 } // namespace tickline
 #define TICKLINE_SPAN_GUARD_ const ::tickline::Span
 #define TICKLINE_STEP_GUARD_ const ::tickline::Step
+#define TICKLINE_DEVICE_GUARD_ const ::tickline::DeviceSpan
 #else
 static inline void tickline_span_cleanup_(const tickline_id *span) {
     if (*span != 0) tickline_span_end(*span);
@@ -223,6 +287,11 @@ static inline void tickline_span_cleanup_(const tickline_id *span) {
 static inline void tickline_step_cleanup_(const tickline_id *step) {
     if (*step != 0) tickline_step_end(*step);
 }
+
+static inline void tickline_device_cleanup_(const tickline_id *span) {
+    if (*span != 0) tickline_device_span_end(*span);
+}
+#define TICKLINE_DEVICE_GUARD_ __attribute__((cleanup(tickline_device_cleanup_), unused)) const tickline_id
 #define TICKLINE_SPAN_GUARD_ __attribute__((cleanup(tickline_span_cleanup_), unused)) const tickline_id
 #define TICKLINE_STEP_GUARD_ __attribute__((cleanup(tickline_step_cleanup_), unused)) const tickline_id
 #endif
@@ -241,6 +310,9 @@ static inline void tickline_step_cleanup_(const tickline_id *step) {
 #define TICKLINE_STEP_(variable, site, name, number)                                    \
     TICKLINE_SCOPE_(TICKLINE_STEP_GUARD_, variable, site, NULL, TICKLINE_CORE, "" name, \
                     tickline_step_begin(&site, NULL, number))
+#define TICKLINE_CUDA_(site, name, stream)                                                           \
+    TICKLINE_SCOPE_(TICKLINE_DEVICE_GUARD_, TICKLINE_UNIQUE_, site, NULL, TICKLINE_NORMAL, "" name, \
+                    tickline_time_on_cuda(tickline_span_begin(&site), stream))
 
 /* A span until the end of the scope. Its name is a string literal. */
 #define TICKLINE_SPAN(name) TICKLINE_SPAN_(TICKLINE_UNIQUE_, TICKLINE_UNIQUE_, NULL, TICKLINE_NORMAL, name)
@@ -248,6 +320,8 @@ static inline void tickline_step_cleanup_(const tickline_id *step) {
 #define TICKLINE_SPAN_AS(variable, domain, level, name) TICKLINE_SPAN_(variable, TICKLINE_UNIQUE_, domain, level, name)
 /* The same, with a name that is known only at run time. While the span is off, that is not evaluated. */
 #define TICKLINE_SPAN_NAMED(name) TICKLINE_NAMED_(TICKLINE_UNIQUE_, name)
+/* The same, timed on a CUDA stream too. */
+#define TICKLINE_CUDA_SPAN(name, stream) TICKLINE_CUDA_(TICKLINE_UNIQUE_, name, stream)
 /* A step until the end of the scope. `variable` is its id. */
 #define TICKLINE_STEP(variable, name, number) TICKLINE_STEP_(variable, TICKLINE_UNIQUE_, name, number)
 

@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::mem::ManuallyDrop;
 
-use tickline::__private::foreign::into_guard;
 use ::tickline_device::{ClockPair, Device, Launch, cuda, opencl};
+use tickline::__private::foreign::into_guard;
 
 use crate::{guarded, guards, text, tickline_id};
 
@@ -42,21 +42,33 @@ pub unsafe extern "C" fn tickline_device_new(name: *const c_char) -> *const tick
 /// Call it in an open span, before enqueueing work on `stream`, which is any number. Returns what `tickline_device_ran`
 /// takes, or 0 if there is nothing to time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tickline_device_launch(device: *const tickline_device, span: tickline_id, stream: usize) -> u64 {
+pub unsafe extern "C" fn tickline_device_launch(
+    device: *const tickline_device,
+    span: tickline_id,
+    stream: usize,
+) -> u64 {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| unsafe { device.as_ref() }?.0.launch(&ManuallyDrop::new(into_guard(span)), stream)).map_or(0, |launch| launch.0)
+    guarded(|| unsafe { device.as_ref() }?.0.launch(&ManuallyDrop::new(into_guard(span)), stream))
+        .map_or(0, |launch| launch.0)
 }
 
 /// Says when the work ran, on any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickline_device_ran(device: *const tickline_device, launch: u64, start_ns: u64, end_ns: u64) {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| unsafe { device.as_ref() }.filter(|_| launch != 0).map(|device| device.0.ran(Launch(launch), start_ns, end_ns)));
+    guarded(|| {
+        unsafe { device.as_ref() }.filter(|_| launch != 0).map(|device| device.0.ran(Launch(launch), start_ns, end_ns))
+    });
 }
 
 /// Gives a reading of the device's clock between two of CLOCK_MONOTONIC.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tickline_device_clock(device: *const tickline_device, before_ns: u64, device_ns: u64, after_ns: u64) {
+pub unsafe extern "C" fn tickline_device_clock(
+    device: *const tickline_device,
+    before_ns: u64,
+    device_ns: u64,
+    after_ns: u64,
+) {
     // SAFETY: the caller keeps the crate's rule.
     guarded(|| unsafe { device.as_ref() }.map(|device| device.0.clock(ClockPair { before_ns, device_ns, after_ns })));
 }

@@ -17,9 +17,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use devices::*;
 pub use requests::*;
-pub use transfers::*;
 pub use spans::*;
 use tickline::__private::foreign;
+pub use transfers::*;
 
 /// No panic may unwind into C.
 #[inline(always)]

@@ -19,7 +19,9 @@ pub(crate) fn handle_of(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
 /// `None` unless torch is using CUDA.
 pub(crate) fn current_stream() -> Option<usize> {
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Python::attach(|py| FIND.import(py, "tickline._torch", "current_stream").and_then(|find| find.call0()?.extract()).ok().flatten())
+    Python::attach(|py| {
+        FIND.import(py, "tickline._torch", "current_stream").and_then(|find| find.call0()?.extract()).ok().flatten()
+    })
 }
 
 /// A device whose timestamps the program supplies, in nanoseconds of the device's own clock. Make each once.

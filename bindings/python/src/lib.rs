@@ -38,9 +38,9 @@ mod _native {
     use crate::request::{Member, Request};
     #[pymodule_export]
     use crate::span::StepHandle;
+    use crate::value::{Text, with_value};
     #[pymodule_export]
     use crate::{device::Device, transfer::Transfer};
-    use crate::value::{Text, with_value};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -163,7 +163,10 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
 
 impl Shape {
     pub(crate) fn stream<'a, 'py>(self, arguments: Arguments<'a, 'py>) -> Option<Borrowed<'a, 'py, PyAny>> {
-        Some(self.options[2]).filter(|&index| index != 0).map(|index| arguments.get(index)).filter(|stream| !stream.is_none())
+        Some(self.options[2])
+            .filter(|&index| index != 0)
+            .map(|index| arguments.get(index))
+            .filter(|stream| !stream.is_none())
     }
 
     /// While the site is off, the fields are not looked at.

@@ -203,11 +203,15 @@ impl State {
             (Role::Device(_), Some(stream)) => {
                 let id = foreign::begin(self.site, &self.values);
                 // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
-                guarded(id, Guard::Device(unsafe { cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream)) }))
+                guarded(
+                    id,
+                    Guard::Device(unsafe {
+                        cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream))
+                    }),
+                )
             }
-            (Role::Step(number), _) => {
-                foreign::step(self.site, number, &self.values).map_or(plain(0), |(id, step)| guarded(id, Guard::Step(step)))
-            }
+            (Role::Step(number), _) => foreign::step(self.site, number, &self.values)
+                .map_or(plain(0), |(id, step)| guarded(id, Guard::Step(step))),
             (Role::Transfer(transfer, leg), _) => plain(foreign::into_id(leg.begin(transfer))),
         };
         if let Some(outer) = self.open.replace(open) {

@@ -61,7 +61,11 @@ impl Transfer {
             "serialize" => Stage::Serialize,
             "deserialize" => Stage::Deserialize,
             "host_to_device" => Stage::HostToDevice,
-            _ => return Err(PyValueError::new_err("the stages are compute, device_to_host, serialize, deserialize and host_to_device")),
+            _ => {
+                return Err(PyValueError::new_err(
+                    "the stages are compute, device_to_host, serialize, deserialize and host_to_device",
+                ));
+            }
         };
         self.leg(py, Leg::Stage(stage))
     }

@@ -65,7 +65,11 @@ fn run(device: &'static TimedDevice) {
     let signals = &device.signals;
     signals.thread.get_or_init(std::thread::current);
     // The first reading is slow, as the driver sets things up for it.
-    [device.timer.read_clock(), device.timer.read_clock()].into_iter().flatten().min_by_key(ClockPair::width).inspect(|&pair| device.device.clock(pair));
+    [device.timer.read_clock(), device.timer.read_clock()]
+        .into_iter()
+        .flatten()
+        .min_by_key(ClockPair::width)
+        .inspect(|&pair| device.device.clock(pair));
     let mut waiting = Vec::new();
     loop {
         let (asked, is_last) = (signals.asked.load(Acquire), signals.is_exiting.load(Relaxed));

@@ -56,7 +56,7 @@ pub(crate) fn began(span: u64, kind: u8, site: u32, name: Option<&str>) {
     let push = || {
         let push = function(RANGE_PUSH)?;
         let name = format!("{}\0", Site::numbered(site)?.fixed_name().or(name)?);
-        OPEN.try_with(|open| (open.borrow().len() < MAX_DEPTH).then(|| open.borrow_mut().push((span, false))))
+        OPEN.try_with(|open| open.try_borrow_mut().ok().filter(|open| open.len() < MAX_DEPTH).map(|mut open| open.push((span, false))))
             .ok()??;
         // SAFETY: that slot holds `nvtxRangePushA`, and the name ends in NUL.
         Some(unsafe {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tickline::{span, step, then};
 use tickline_device::{ClockPair, Device, DeviceSpan};
 
+use crate::support::trace::Event;
 use crate::support::*;
 use crate::viewers::assert_opens_everywhere;
 
@@ -16,7 +17,11 @@ const HOUR: i64 = 3_600_000 * MS;
 fn call(name: &str, a: i64, b: i64) -> i64 {
     let library = if name == "skip_ahead" { "./clocks.so" } else { "libcuda.so.1" };
     // SAFETY: each takes up to two integers, and what is returned is used only where there is something.
-    unsafe { Box::leak(Box::new(libloading::Library::new(library).unwrap())).get::<extern "C" fn(i64, i64) -> i64>(name).unwrap()(a, b) }
+    unsafe {
+        Box::leak(Box::new(libloading::Library::new(library).unwrap()))
+            .get::<extern "C" fn(i64, i64) -> i64>(name)
+            .unwrap()(a, b)
+    }
 }
 
 fn on_cuda(span: tickline::Span, stream: usize) -> DeviceSpan {
@@ -52,9 +57,13 @@ fn opencl_kernels_land_within_the_stated_error_and_explain_the_sampler() {
     command.env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/pocl.icd");
     let trace = Running::start(command).finish().succeeded().trace();
     let (after, report) = (lead_ns(libc::CLOCK_MONOTONIC_RAW), report(home.path(), &[]));
-    let (offset, bound) = (report["devices"][0]["offset_ns"].as_i64().unwrap(), report["devices"][0]["error_us"].as_f64().unwrap());
+    let (offset, bound) =
+        (report["devices"][0]["offset_ns"].as_i64().unwrap(), report["devices"][0]["error_us"].as_f64().unwrap());
     println!("the bound is {bound} µs");
-    assert!((offset - offset.clamp(before.min(after), before.max(after))).abs() as f64 <= 1000.0 * bound, "{offset} {before}");
+    assert!(
+        (offset - offset.clamp(before.min(after), before.max(after))).abs() as f64 <= 1000.0 * bound,
+        "{offset} {before}"
+    );
 
     let lanes = trace.outline();
     assert_eq!(lanes.matches("\n  forward\n    layer\n    layer\n    layer\n    layer").count(), 50, "{lanes}");
@@ -64,7 +73,10 @@ fn opencl_kernels_land_within_the_stated_error_and_explain_the_sampler() {
     }
     assert_eq!(trace.all("launched").len(), 2 * 250);
     let findings = report["findings"].as_array().unwrap();
-    assert!(findings.iter().any(|it| it["text"].as_str().unwrap().starts_with("Most of `sample` is waiting for `forward`")), "{findings:?}");
+    assert!(
+        findings.iter().any(|it| it["text"].as_str().unwrap().starts_with("Most of `sample` is waiting for `forward`")),
+        "{findings:?}"
+    );
     assert_opens_everywhere(&trace);
 }
 
@@ -96,7 +108,10 @@ fn cuda_stays_within_its_bound_for_hours_on_drivers_12_and_13() {
         for (span, truth) in spans.iter().zip(&answers[1..]) {
             let bound = (1000.0 * span.args["error_us"].as_f64().unwrap()) as i64;
             for (drawn, truth) in [span.start_ns(), span.end_ns()].into_iter().zip(truth.split(' ')) {
-                assert!((base + drawn as i64 - truth.parse::<i64>().unwrap()).abs() <= bound, "{span:?} {truth} {base}");
+                assert!(
+                    (base + drawn as i64 - truth.parse::<i64>().unwrap()).abs() <= bound,
+                    "{span:?} {truth} {base}"
+                );
             }
             bounds.push(bound);
         }
@@ -133,7 +148,8 @@ fn captures_errors_and_forks_cost_counted_spans_and_nothing_else() {
         return;
     }
     let (trace, report) = (program.export(&["--all"]), report(program.home.path(), &["--all"]));
-    let timed: Vec<_> = trace.slices().filter(|it| it.cat == "device" && !it.is_unfinished()).map(|it| &*it.name).collect();
+    let timed: Vec<_> =
+        trace.slices().filter(|it| it.cat == "device" && !it.is_unfinished()).map(|it| &*it.name).collect();
     assert_eq!(timed, ["before", "beside", "after"]);
     assert_eq!([lost(&report, "captured"), lost(&report, "error"), trace.all("in the child").len() as u64], [3, 3, 1]);
 }
@@ -178,7 +194,10 @@ fn without_drivers_or_tools_it_says_so_once_and_records_the_host() {
     std::fs::write(program.path("libnvidia-ml.so.1"), "").unwrap();
     let run = program.run(&[ON, ("LD_LIBRARY_PATH", "."), ("TICKLINE_NVTX", "1"), ("TICKLINE_DEVICE_USAGE_HZ", "10")]);
     let count = |word| run.complaints().iter().filter(|line| line.contains(word)).count();
-    assert_eq!([count("libcuda"), count("NVTX"), count("accelerator usage"), run.trace().all("forward").len()], [1, 1, 1, 3]);
+    assert_eq!(
+        [count("libcuda"), count("NVTX"), count("accelerator usage"), run.trace().all("forward").len()],
+        [1, 1, 1, 3]
+    );
 }
 
 #[test]
@@ -186,7 +205,8 @@ fn own_timestamps_give_waits_gaps_and_flags() {
     let program = Program::new(|_| {
         let (device, now) = (Device::new("npu:0"), || clock_ns(libc::CLOCK_MONOTONIC));
         let ticks = |ns: i64| (ns + 1000 * HOUR) as u64;
-        let pair = |at: i64| ClockPair { before_ns: at as u64 - 1000, device_ns: ticks(at), after_ns: at as u64 + 1000 };
+        let pair =
+            |at: i64| ClockPair { before_ns: at as u64 - 1000, device_ns: ticks(at), after_ns: at as u64 + 1000 };
         let launch = |name: &str| device.launch(&span!(name), 0).unwrap();
         let step = step!("decode", 0);
         let (forward, copy, at) = (launch("forward"), launch("copy"), now());
@@ -198,7 +218,9 @@ fn own_timestamps_give_waits_gaps_and_flags() {
         device.ran(copy, ticks(at + 15 * MS), ticks(at + 16 * MS));
         device.clock(ClockPair { device_ns: u64::MAX / 2, ..pair(now()) });
         device.clock(pair(now()));
-        for (start, end) in [(0, ticks(now())), (ticks(now()), ticks(at)), (ticks(at - HOUR), ticks(at)), (ticks(at), u64::MAX)] {
+        for (start, end) in
+            [(0, ticks(now())), (ticks(now()), ticks(at)), (ticks(at - HOUR), ticks(at)), (ticks(at), u64::MAX)]
+        {
             device.ran(launch("wrong"), start, end);
         }
     });
@@ -210,12 +232,18 @@ fn own_timestamps_give_waits_gaps_and_flags() {
     assert!(trace.slices().all(|slice| slice.ts + slice.dur < 60e6), "a wrong timestamp stretched the timeline");
 
     let report = report(program.home.path(), &[]);
-    assert_eq!(report["devices"][0]["flagged"], json!({"far-off timestamps": 2, "reversed timestamps": 1, "zero timestamp": 1}));
+    assert_eq!(
+        report["devices"][0]["flagged"],
+        json!({"far-off timestamps": 2, "reversed timestamps": 1, "zero timestamp": 1})
+    );
     let row = report["spans"].as_array().unwrap().iter().find(|row| row["name"] == "sample").unwrap();
     let step = &report["steps"][0]["device"];
     let idle_ms = (forward.ts - trace.one("decode").ts) / 1000.0 + 3.0;
     assert_eq!(row["waits_for"], "forward");
-    assert!((step["busy_ms"].as_f64().unwrap() - 11.0).abs() < 1e-4 && (step["idle_ms"].as_f64().unwrap() - idle_ms).abs() < 1e-4);
+    assert!(
+        (step["busy_ms"].as_f64().unwrap() - 11.0).abs() < 1e-4
+            && (step["idle_ms"].as_f64().unwrap() - idle_ms).abs() < 1e-4
+    );
     assert!(step["launch_delay_ms"].as_f64().unwrap() >= 8.5);
 }
 

@@ -151,19 +151,24 @@ impl Timelines {
         let (kept, time) = (self.kept.get(step.process)?, step.time);
         let (mut edges, mut split) = (Vec::new(), Exposed::default());
         let near = kept.by_end.range((time.start, 0)..(time.end + kept.longest + 1, 0));
-        let clipped = near.map(|(&(end, _), &(start, segment, bearing))| (start.max(time.start), end.min(time.end), segment, bearing));
+        let clipped = near.map(|(&(end, _), &(start, segment, bearing))| {
+            (start.max(time.start), end.min(time.end), segment, bearing)
+        });
         let inside = clipped.filter(|&(start, end, ..)| start < end);
         let computed = inside.clone().filter(|it| it.2 == Segment::Compute).map(|it| it.1).max().unwrap_or(0);
         for (start, end, segment, bearing) in inside {
             let from = match bearing {
                 Bearing::Acknowledging(_, whole) if whole.and(time) != time => continue,
-                Bearing::Outward(thread) | Bearing::Acknowledging(thread, _) if thread != step.thread => computed.clamp(start, end),
+                Bearing::Outward(thread) | Bearing::Acknowledging(thread, _) if thread != step.thread => {
+                    computed.clamp(start, end)
+                }
                 _ => start,
             };
             edges.extend([(from, segment, 1), (end, segment, -1)]);
             split.raw.0[segment.share()] += (end - start) as f64;
             // It lies inside its push, and is no time on the wire.
-            split.raw.0[Segment::Wire as usize] -= if segment == Segment::Receiver { (end - start) as f64 } else { 0.0 };
+            split.raw.0[Segment::Wire as usize] -=
+                if segment == Segment::Receiver { (end - start) as f64 } else { 0.0 };
         }
         edges.sort_unstable();
         let last = (time.end, edges.last()?.1, 0);

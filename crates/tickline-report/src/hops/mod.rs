@@ -5,8 +5,8 @@ mod links;
 
 use std::collections::VecDeque;
 
-pub(crate) use exposed::{Exposed, ExposedRow, SEGMENTS, Shares};
 use exposed::{Bearing, Segment, Timelines};
+pub(crate) use exposed::{Exposed, ExposedRow, SEGMENTS, Shares};
 use foldhash::HashMap;
 pub(crate) use links::LinkRow;
 use links::Links;
@@ -62,7 +62,11 @@ impl Hops {
             .waiting
             .entry(token)
             .or_insert_with(|| (self.order.push_back((slice.time.end, token)), Hop::default()).1);
-        let bearing = if matches!(leg, Leg::DeviceToHost | Leg::Serialize) { Bearing::Outward(slice.thread) } else { Bearing::Always };
+        let bearing = if matches!(leg, Leg::DeviceToHost | Leg::Serialize) {
+            Bearing::Outward(slice.thread)
+        } else {
+            Bearing::Always
+        };
         Segment::of(leg).inspect(|&segment| self.timelines.add(process, segment, slice.time, bearing));
         if leg == Leg::Acknowledged {
             hop.waiting_thread = slice.thread;

@@ -112,8 +112,12 @@ impl Launches {
             Some((None, _)) => return Fate::Unknown,
             Some((Some(time), reported)) => (time, reported),
         };
-        let has_later_pair =
-            |this: &Self| this.clocks.get(&device).and_then(|it| it.mapping.last()).is_some_and(|it| it.from >= end.saturating_add(BEYOND_NS));
+        let has_later_pair = |this: &Self| {
+            this.clocks
+                .get(&device)
+                .and_then(|it| it.mapping.last())
+                .is_some_and(|it| it.from >= end.saturating_add(BEYOND_NS))
+        };
         while !has_later_pair(self) && self.reached < reported.saturating_add(PAIR_PATIENCE_NS) && self.read_chunk() {}
 
         let mapping = &mut self.clocks.entry(Rc::clone(&device)).or_default().mapping;
@@ -123,7 +127,7 @@ impl Launches {
         let (time, slack) =
             (Interval { start: host.at(first.to), end: host.at(last.to) }, error_ns.saturating_add(SLACK_NS));
         let is_far_off =
-            time.start.saturating_add(slack) < at || last.to > reported.saturating_add(slack) || error_ns > MEMORY_NS;
+            host.at(first.to.saturating_add(slack)) < at || last.to > reported.saturating_add(slack) || error_ns > MEMORY_NS;
         let flags = [
             (start == 0 || end == 0, "zero timestamp"),
             (end < start, "reversed timestamps"),

@@ -154,7 +154,8 @@ impl State {
         });
         self.last_serial += 1;
         let open = &mut self.open[span];
-        (open.thread, open.is_in_kept_step) = self.current.as_ref().map_or((0, false), |(_, it)| (it.tid, it.is_in_kept_step));
+        (open.thread, open.is_in_kept_step) =
+            self.current.as_ref().map_or((0, false), |(_, it)| (it.tid, it.is_in_kept_step));
         if !self.is_plain {
             (open.lent_step, open.launched, open.device_wait) = (self.lent_step.clone(), None, None);
         }

@@ -1,5 +1,5 @@
 pub(crate) mod script;
-mod trace;
+pub(crate) mod trace;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,7 +9,7 @@ use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-pub(crate) use trace::{Event, Trace};
+pub(crate) use trace::Trace;
 
 const ARGUMENT: &str = "TEST_PROGRAM_ARGUMENT";
 const ANSWER: &str = "answer: ";
@@ -300,7 +300,15 @@ pub(crate) fn simulated(source: &str, library: &Path, flags: &[&str]) -> Option<
     has("a C compiler", works(&["cc", "--version"])).then(|| {
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulated").join(source);
         let mut compiler = Command::new("cc");
-        assert!(compiler.args(["-O1", "-shared", "-fPIC", "-o"]).args([library, &source]).args(flags).status().unwrap().success());
+        assert!(
+            compiler
+                .args(["-O1", "-shared", "-fPIC", "-o"])
+                .args([library, &source])
+                .args(flags)
+                .status()
+                .unwrap()
+                .success()
+        );
         library.to_str().unwrap().to_owned()
     })
 }
