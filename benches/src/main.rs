@@ -4,6 +4,7 @@
 
 mod bindings;
 mod fleet;
+mod parse;
 mod programs;
 mod tracy;
 
@@ -143,6 +144,9 @@ fn main() {
     }
     if is_wanted("server") {
         print_server();
+    }
+    if is_wanted("parse") {
+        parse::print();
     }
     if is_wanted("fleet") {
         fleet::print();

@@ -109,6 +109,7 @@ fn main() {
             members(256, |step, requests| step.requests(requests.iter().map(|request| request.in_decode(1))))
         }
         "serving" => serving(),
+        "short_serving" => short_serving(),
         "many_sites" => many_sites(),
         "cold" => cold_cache(),
         "two_threads" => two_threads(),
@@ -196,6 +197,34 @@ fn serving() -> Measured {
         }
     }
     Measured { emitted, ..Measured::default() }
+}
+
+/// 50,000 steps, spans and counter samples. The events of requests come on top.
+fn short_serving() -> Measured {
+    const STEPS: u64 = 10_000;
+    let mut running = std::collections::VecDeque::new();
+    tickline::counter!("kv_total_blocks", 1000);
+    for number in 0..STEPS {
+        let step = step!("decode", number);
+        let schedule = span!("schedule");
+        if number % 4 == 0 {
+            let request = Request::new(id(number));
+            request.arrived(100);
+            request.state("RUNNING");
+            running.push_back(request);
+        }
+        tickline::counter!("kv_free_blocks", number % 1000);
+        step.requests(running.iter().map(|request| request.in_decode(1)));
+        drop(then!(then!(schedule, "forward"), "sample"));
+        running.iter().for_each(|request| request.tokens(1));
+        if running.len() > 16 {
+            running.pop_front().inspect(Request::finished);
+        }
+        if number % 1000 == 0 {
+            tickline::flush();
+        }
+    }
+    Measured { emitted: 5 * STEPS, ..Measured::default() }
 }
 
 /// Sites made at run time stand in for 10,000 uses of the macro, which would take minutes to compile.

@@ -4,6 +4,7 @@
 //! the objects would cost several times what recording does.
 
 mod calls;
+mod device;
 mod function;
 mod gil;
 mod lane;
@@ -11,6 +12,7 @@ mod request;
 mod sites;
 mod span;
 mod strand;
+mod transfer;
 mod value;
 
 use pyo3::prelude::*;
@@ -37,6 +39,8 @@ mod _native {
     #[pymodule_export]
     use crate::span::StepHandle;
     use crate::value::{Text, with_value};
+    #[pymodule_export]
+    use crate::{device::Device, transfer::Transfer};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -7,7 +7,6 @@ use tickline_format::StepRef;
 use tickline_timeline::{Outcome, Slice, entry};
 
 use crate::distribution::Distribution;
-use crate::gather::DEVICE;
 use crate::ms;
 use crate::text::number;
 
@@ -86,7 +85,7 @@ impl Bubbles {
         if slice.outcome == Outcome::Moment {
             return;
         }
-        let passes = &mut self.passes[usize::from(slice.site.domain == DEVICE)][kind];
+        let passes = &mut self.passes[usize::from(slice.on_device.is_some())][kind];
         if let Some(gap) = entry(&mut passes.last, slice.process.index).gap_before(slice, self.is_sampling) {
             passes.gaps.add(gap, MOST_EXACT);
             passes.lengths.add(slice.time.duration(), MOST_EXACT);

@@ -9,7 +9,6 @@ use tickline_timeline::{Chunk, Interval, Served};
 
 use crate::distribution::Distribution;
 use crate::entry;
-use crate::serving::Totals;
 
 /// For the gaps of one request. Many may be live at once.
 const MOST_EXACT: usize = 8192;
@@ -23,10 +22,12 @@ const MAX_WAITING: usize = 50_000;
 pub(crate) struct Output {
     /// The times of the first and the last.
     pub(crate) time: Option<Interval>,
+    pub(crate) tokens: u64,
     pub(crate) chunk_tokens: Distribution,
     pub(crate) gaps: Distribution,
     /// How much each gap differs from the one before.
     pub(crate) jitter: Distribution,
+    pub(crate) longest_gap: Interval,
     last_gap: Option<u64>,
 }
 
@@ -39,12 +40,16 @@ pub(crate) struct View {
     pub(crate) time: Interval,
     pub(crate) arrival: Option<(u64, u64)>,
     pub(crate) scheduled: Option<u64>,
+    pub(crate) preempted_ns: u64,
     pub(crate) ending: Option<Ending>,
     pub(crate) output: Output,
 }
 
 /// Takes the view that counts of each request.
 pub(crate) trait Tally {
+    /// Whether it needs an [`Output`]'s distributions, which are most of a view's memory.
+    const NEEDS_EACH_CHUNK: bool;
+
     fn add(&mut self, view: View);
 }
 
@@ -69,12 +74,16 @@ impl Contest {
         if self.views.range(..count).any(|view| view.time.end > due) {
             return None;
         }
+        // An engine in another process knows these two.
+        let scheduled = self.views.range(..count).filter_map(|view| view.scheduled).min();
+        let preempted_ns = self.views.range(..count).map(|view| view.preempted_ns).max()?;
         // The first to see it, among those that record its output.
-        self.views.drain(..count).min_by_key(|view| view.output.time.is_none())
+        let view = self.views.drain(..count).min_by_key(|view| view.output.time.is_none())?;
+        Some(View { scheduled: view.scheduled.or(scheduled), preempted_ns, ..view })
     }
 }
 
-pub(crate) struct Requests<T = Totals> {
+pub(crate) struct Requests<T> {
     has_several_processes: bool,
     /// By process and slot.
     outputs: Vec<Vec<Output>>,
@@ -97,7 +106,10 @@ impl<T: Tally> Requests<T> {
     pub(crate) fn add_chunk(&mut self, chunk: &Chunk<'_>) {
         let is_contested = self.is_contested(chunk.key);
         let output = entry(entry(&mut self.outputs, chunk.process.index), chunk.slot);
-        output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+        output.tokens = output.tokens.saturating_add(chunk.tokens);
+        if T::NEEDS_EACH_CHUNK {
+            output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+        }
         let Some(time) = &mut output.time else {
             output.time = Some(Interval { start: chunk.at, end: chunk.at });
             if is_contested {
@@ -106,6 +118,12 @@ impl<T: Tally> Requests<T> {
             return;
         };
         let gap = chunk.at - std::mem::replace(&mut time.end, chunk.at);
+        if gap > output.longest_gap.duration() {
+            output.longest_gap = Interval { start: chunk.at - gap, end: chunk.at };
+        }
+        if !T::NEEDS_EACH_CHUNK {
+            return;
+        }
         output.gaps.add(gap, MOST_EXACT);
         if let Some(last_gap) = output.last_gap.replace(gap) {
             output.jitter.add(gap.abs_diff(last_gap), MOST_EXACT);
@@ -113,15 +131,17 @@ impl<T: Tally> Requests<T> {
     }
 
     pub(crate) fn add(&mut self, served: &Served<'_>) {
-        let Served { process, slot, key, id, time, arrival, scheduled, ending } = *served;
+        let Served { process, slot, key, id, time, arrival, scheduled, preempted_ns, ending } = *served;
         let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
         let (id, process, run) = (id.to_owned(), process.index, process.run);
-        let view = View { id, key, process, run, time, arrival, scheduled, ending, output };
+        let view = View { id, key, process, run, time, arrival, scheduled, preempted_ns, ending, output };
         if !self.is_contested(key) {
             return self.totals.add(view);
         }
         let contest = self.contests.entry(key).or_default();
         contest.writers = contest.writers.saturating_sub(view.output.time.is_some().into());
+        // Most have one view, and it would make room for four.
+        contest.views.reserve_exact(1);
         contest.views.insert(contest.views.partition_point(|other| other.time.start <= time.start), view);
         self.waiting.push_back((time.end, key));
     }

@@ -15,7 +15,7 @@ use crate::local::{Stake, local};
 use crate::process::{self, Process};
 use crate::request::record_members;
 use crate::site::Site;
-pub use crate::site::is_recording;
+pub use crate::site::{ANYTHING, is_recording};
 use crate::step::{Scope, StepNumber};
 use crate::{Level, Member, Span, Step, os, settings};
 
@@ -105,6 +105,18 @@ pub fn end(span: u64) {
     if span != 0 {
         local().end(span);
     }
+}
+
+/// A guard that ends a span.
+#[inline]
+pub fn into_guard(span: u64) -> Span {
+    Span::with_id(span)
+}
+
+/// The id of a span, which goes on.
+#[inline]
+pub fn into_id(span: Span) -> u64 {
+    span.into_id()
 }
 
 /// For a generator or a coroutine that is about to run for the first time.

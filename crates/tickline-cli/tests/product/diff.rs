@@ -110,8 +110,25 @@ fn changes_come_in_order_of_effect() {
 fn waits_for_the_cpu_are_no_regression() {
     let run = |us, preempted_us: u64| steady_run(&[("forward", us * US)], Some(preempted_us * US));
     let text = diff(&run(2000, 0), &run(2000, 1000), &["--fail-over", "10%"]).succeeded().stdout;
-    assert!(text.contains("busy machine") && text.contains("0% longer in A, and 50% in B"), "{text}");
+    assert!(text.contains("likely the machine") && text.contains("0% longer in A, and 50% in B"), "{text}");
     assert_eq!(diff(&run(2000, 0), &run(3000, 0), &["--fail-over", "10%"]).status.code(), Some(1));
+}
+
+#[test]
+fn all_spans_together_are_put_down_to_a_machine_only_if_it_swings() {
+    let run = |factors: [f64; 2], slow_steps| {
+        let mut engine = Engine::new();
+        for number in 0..200 {
+            let us = if number < slow_steps { 600.0 } else { 500.0 };
+            let [forward, sample] = factors.map(|factor| (factor * us) as u64 * US);
+            engine.step("decode", &[], &[("forward", forward), ("sample", sample)]);
+        }
+        engine.save()
+    };
+    let status = |before, after| diff(&before, &after, &["--fail-over", "10%"]).status.code().unwrap();
+    assert_eq!(status(run([1.0, 1.0], 20), run([1.0, 1.0], 200)), 0);
+    assert_eq!(status(run([1.0, 1.0], 20), run([1.15, 1.0], 200)), 1);
+    assert_eq!(status(run([1.0, 1.0], 0), run([1.2, 1.2], 0)), 1);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tickline_format::RequestEvent::State;
 
+use crate::report::report;
 use crate::support::serving::{Engine, US};
 use crate::support::{Running, bare_command, example, tickline};
 use crate::viewers::{check_file, has_browser};
@@ -42,6 +43,20 @@ fn the_example_server_gets_every_part() {
 }
 
 #[test]
+fn the_example_pipeline_gets_its_findings_and_links() {
+    let home = tempfile::tempdir().unwrap();
+    Running::start(bare_command(example("pipeline"), home.path())).finish().succeeded();
+    let Some(shown) = page(home.path(), &[]).1 else { return };
+    let (report, text) = (report(home.path(), &[]), shown["text"].as_str().unwrap());
+    let [finding, command] = ["text", "command"].map(|key| text.find(report["findings"][0][key].as_str().unwrap()));
+    assert!(finding.is_some() && finding < command && command < text.find("TTFT, P50"), "{text}");
+    for (section, key) in [("Links", "links"), ("Stragglers", "stragglers")] {
+        assert_eq!(shown["tables"][section].as_array().unwrap().len(), report[key].as_array().unwrap().len());
+    }
+    assert!(text.contains("Exposed time") && !text.contains("NaN") && !text.contains("undefined"), "{text}");
+}
+
+#[test]
 fn recorded_text_stays_text() {
     let hostile =
         ["</script><img src=x onerror=alert(1)>", "<!--<script>", "<iframe src=x>&amp;", "{data} ${a} \u{2028}"];
@@ -65,7 +80,7 @@ fn recorded_text_stays_text() {
 #[test]
 fn a_large_capture_gives_a_small_page_with_its_peaks() {
     let mut engine = Engine::new();
-    let long = |number: u64| format!("{number}{}", "<".repeat(1000));
+    let long = |number: u64| format!("{number}{}", "<".repeat(250));
     for number in 0..60_000 {
         let (id, is_peak) = (number.to_string(), number == 31_337);
         engine.arrive(&id, 1);

@@ -26,7 +26,7 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn create(path: &Path, header: &str, base_ns: u64) -> Result<Self, Error> {
-        let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(Draft::create(path)?);
+        let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(Draft::create(path, None)?);
         let failure = writer.write_record(header.split(',')).err();
         Ok(Self {
             path: path.to_owned(),

@@ -32,6 +32,8 @@ pub(super) struct Measured {
 /// One side of a [`Diff`](crate::Diff).
 pub struct Side {
     pub(super) spans: BTreeMap<SpanName, Measured>,
+    /// The two spans on the host with the most self time, other than futures.
+    pub(super) heaviest: Vec<SpanName>,
     pub(super) metrics: [Option<Measured>; METRICS.len()],
     pub(super) output_throughput: Option<f64>,
     /// The time in steps, or without steps in the longest span.
@@ -79,7 +81,11 @@ impl Side {
             })
         };
         let in_steps = rows().filter(|row| row.is_step).map(|row| row.total_ms).reduce(|a, b| a + b);
+        let working = rows().filter(|row| !row.is_step && row.busy_ms.is_none() && row.domain != "device");
+        let mut heaviest: Vec<_> = working.collect();
+        heaviest.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
         Ok(Self {
+            heaviest: heaviest.into_iter().take(2).map(SpanName::of).collect(),
             spans: spans.collect(),
             metrics: std::array::from_fn(metric),
             output_throughput: report.serving.as_ref().map(|serving| serving.seen_output_throughput),

@@ -57,7 +57,7 @@ impl Verdict {
             Self::Faster => "faster",
             Self::New => "new",
             Self::Gone => "gone",
-            Self::BusyMachine => "busy machine",
+            Self::Machine => "likely the machine",
             Self::Minor => "minor",
             Self::Noise => "within noise",
             Self::TooFew => "too few to tell",
@@ -69,7 +69,7 @@ impl Verdict {
             Self::Slower => AnsiColor::Red.on_default(),
             Self::Faster => AnsiColor::Green.on_default(),
             Self::New | Self::Gone => AnsiColor::Yellow.on_default(),
-            Self::BusyMachine | Self::Minor | Self::Noise | Self::TooFew => Style::new(),
+            Self::Machine | Self::Minor | Self::Noise | Self::TooFew => Style::new(),
         }
     }
 }

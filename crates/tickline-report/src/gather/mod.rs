@@ -9,9 +9,6 @@ use tickline_timeline::{Error, Outcome, Slice, Timeline};
 
 use crate::Warmup;
 
-/// The domain of the slices that show a span's time on a device.
-pub(crate) const DEVICE: &str = "device";
-
 /// By run, the end of the warm-up.
 pub(crate) struct Since(Vec<u64>);
 
@@ -32,7 +29,7 @@ impl Since {
     /// Whether it is a whole span after the warm-up, and a fair sample of its kind.
     pub(crate) fn admits(&self, slice: &Slice<'_>) -> bool {
         slice.outcome == Outcome::Ended
-            && (!slice.is_derived() || slice.site.domain == DEVICE)
+            && (!slice.is_derived() || slice.on_device.is_some())
             && (!slice.is_in_kept_step || slice.as_step().is_some())
             && self.covers(slice.process.run, slice.time.start)
     }

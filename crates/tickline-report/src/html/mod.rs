@@ -7,7 +7,7 @@ mod prune;
 mod timelines;
 mod waterfall;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
 
 use crate::gather::Since;
@@ -15,6 +15,7 @@ use crate::{Report, RequestRows, Scaling};
 
 /// Each chart's data is bounded by itself, and all of it with the code to under 2 MB. The tables get this much.
 const MAX_TABLE_BYTES: usize = 2_000_000;
+const MAX_FINDING_BYTES: usize = 200_000;
 /// How many parts the run is split into. Each keeps its extremes, so no peak is lost.
 const BINS: usize = 600;
 const MAX_LABEL_CHARS: usize = 80;
@@ -39,9 +40,15 @@ pub fn html_page(
     timeline.walk(&mut charts, progress)?;
 
     let processes: Vec<_> = timeline.captures().map(|(_, process)| &process.name).collect();
-    let tables = json!({"report": report, "scaling": scaling, "processes": processes});
+    let mut shown = json!(report);
+    drop_rows_of_steps(&mut shown);
+    // Apart from the tables, so that long ones cost the findings nothing.
+    let (findings, _) = prune::to_fit(shown["findings"].take(), MAX_FINDING_BYTES);
+    let tables = json!({"report": shown, "scaling": scaling, "processes": processes});
     let (tables, is_pruned) = prune::to_fit(tables, MAX_TABLE_BYTES);
     let data = json!({
+        "findings": findings,
+        "segments": crate::hops::SEGMENTS,
         "tables": tables,
         "is_pruned": is_pruned,
         "version": env!("CARGO_PKG_VERSION"),
@@ -67,6 +74,14 @@ pub fn html_page(
         ),
         data = prune::embedded(&data),
     ))
+}
+
+/// The page shows their sums.
+fn drop_rows_of_steps(report: &mut Value) {
+    for key in ["steps", "straggler_by_step"] {
+        report[key].take();
+    }
+    report["links"].as_array_mut().into_iter().flatten().for_each(|link| _ = link["steps"].take());
 }
 
 #[derive(Clone, Copy)]

@@ -44,7 +44,7 @@ pub(super) struct Phases {
 impl Phases {
     pub(super) fn new(report: &Report) -> Self {
         let inside = report.spans.iter().filter(|row| !row.is_step && row.share_of_steps.is_some());
-        let mut inside: Vec<_> = inside.filter(|row| row.domain != crate::gather::DEVICE).collect();
+        let mut inside: Vec<_> = inside.filter(|row| row.domain != "device").collect();
         inside.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
         Self {
             steps: ByName::new(report.spans.iter().filter(|row| row.is_step).take(MAX_STEPS), Kind::default),

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 const MAX_ITEMS: usize = 1000;
 const MAX_CHARS: usize = 2000;
-/// Shorter texts would cut the findings.
 const LEAST_CHARS: usize = 250;
 
 /// Without a `<`, no text can end the element or open a comment.

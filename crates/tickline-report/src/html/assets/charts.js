@@ -87,8 +87,8 @@ function scalingChart(groups, field) {
   }, ['mean_value', 'p50_ms', 'p90_ms'].map((key) => groups.map((group) => group[key])));
 }
 
-function phaseChart({ names, steps }) {
-  const parts = [...names.map((name, index) => [name, `c${index}`]), ['the rest of the step', 'rest']];
+function phaseChart({ names, steps }, rest) {
+  const parts = [...names.map((name, index) => [name, `c${index}`]), [rest, 'rest']];
   const lane = ({ name, count, mean_ms, phase_ms }) => {
     const inside = phase_ms.reduce((sum, ms) => sum + ms, 0);
     const segments = [...phase_ms, Math.max(0, mean_ms - inside)].map((ms, index) => {

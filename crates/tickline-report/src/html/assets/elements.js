@@ -33,15 +33,11 @@ function coloured(made, colour, style = {}) {
 
 const swatch = (name, colour) => element('span', coloured(element('i'), colour), name);
 
-function cellText(value) {
-  if (typeof value === 'number' || value == null) return number(value);
-  if (typeof value !== 'object') return String(value);
-  const entry = ([key, inner]) => (Array.isArray(value) ? cellText(inner) : `${key.replaceAll('_', ' ')} ${cellText(inner)}`);
-  return Object.entries(value).map(entry).join(', ');
-}
+const cellText = (value) => (typeof value === 'string' ? value : number(value));
 
 /** `columns` maps each heading to a key of the rows, or to a function of a row. A click on a heading sorts. */
 function table(rows, columns) {
+  if (!rows.length) return null;
   const getters = Object.values(columns).map((key) => (typeof key === 'function' ? key : (row) => row[key]));
   const values = rows.map((row) => getters.map((get) => get(row)));
   const isNumeric = getters.map((_, column) => values.some((row) => typeof row[column] === 'number'));
@@ -62,16 +58,4 @@ function table(rows, columns) {
   const headings = Object.keys(columns).map((title, column) =>
     Object.assign(cell('th', column, element('button', title)), { onclick: () => sortBy(column) }));
   return element('.card.scroll', element('table.data', element('thead', element('tr', headings)), body));
-}
-
-/** For a part of the report that has no chart: tables with a column for each key. */
-function tablesOf(part) {
-  const rows = [part ?? []].flat().map((row) => (typeof row === 'object' ? row : { value: row }));
-  const isList = (value) => Array.isArray(value) && typeof value[0] === 'object';
-  const nested = Array.isArray(part) ? [] : Object.entries(part ?? {}).filter(([, value]) => isList(value));
-  const keys = [...new Set(rows.flatMap(Object.keys))].filter((key) => !nested.some(([other]) => other === key));
-  const isText = (key) => rows.some((row) => typeof row[key] === 'string');
-  const heading = (key) => key.replace(/_(ms|us)$/, ', $1').replaceAll('_', ' ');
-  const columns = Object.fromEntries(keys.sort((a, b) => isText(b) - isText(a)).map((key) => [heading(key), key]));
-  return [...(keys.length ? [table(rows, columns)] : []), ...nested.flatMap(([, list]) => tablesOf(list))];
 }

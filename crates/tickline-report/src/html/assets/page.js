@@ -3,13 +3,15 @@ const { report, scaling, processes } = data.tables;
 const { serving } = report;
 const LATENCIES = { ttft_ms: 'Time to first token', tpot_ms: 'Time per output token', itl_ms: 'Inter-token latency', e2el_ms: 'End to end', queue_ms: 'Time in the queue' };
 const MAX_SCALING_CHARTS = 6;
+const MAX_EXPOSED_BARS = 64;
 
 const grid = (kind, cards) => cards.length > 0 && element(`.grid${kind}`, cards);
 
 function findings() {
-  const finding = ({ text, evidence, command }) => element('.card.finding', element('h3', text),
-    evidence.length > 0 && element('ul', evidence.map((line) => element('li', line))), command && element('code', command));
-  return report.findings?.length ? report.findings.map(finding) : element('.card.finding.healthy', element('h3', 'Nothing stands out.'));
+  const finding = ({ text, evidence, command, ms, unexplained_ms }) => element('.card.finding', element('h3', text),
+    element('ul', [...evidence, `Of the ${number(ms)} ms, ${unexplained_ms.toFixed(2)} ms is unexplained.`].map((line) => element('li', line))),
+    element('code', command));
+  return data.findings.length ? data.findings.map(finding) : element('.card.finding.healthy', element('h3', 'Nothing stands out.'));
 }
 
 function tiles() {
@@ -52,6 +54,7 @@ function curves() {
 function spanRemarks(row) {
   return [
     row.is_step && 'step', row.in_slow_steps && 'in slow steps only', row.share_of_steps != null && row.share_of_steps < 1 && `inside of ${percent(row.share_of_steps)} of steps`,
+    row.waits_for && `${percent(row.device_wait_ms / row.total_ms)} waiting for ${row.waits_for} on the device`,
     row.busy_ms != null && `busy ${duration(row.busy_ms)}`, row.unfinished && `${row.unfinished} unfinished`, row.cancelled && `${row.cancelled} cancelled`,
   ].filter(Boolean).join(', ');
 }
@@ -64,6 +67,23 @@ function requests() {
   })];
 }
 
+function devices() {
+  const faults = (row) => Object.entries({ ...row.flagged, unfinished: row.unfinished }).filter(([, count]) => count).map((pair) => pair.join(': ')).join(', ');
+  return [
+    table(report.devices, { device: 'device', process: 'process', spans: 'spans', 'error, µs': 'median_error_us', 'at most': 'error_us', 'drift, ppm': 'drift_ppm', faults }),
+    table(report.device_steps, {
+      step: 'step', process: 'process', count: 'count', 'busy, ms': 'busy_ms', 'idle, ms': 'idle_ms', 'longest gap, ms': 'longest_gap_ms', 'launch delay, ms': 'launch_delay_ms',
+    }),
+  ];
+}
+
+function exposed() {
+  const segments = data.segments.slice(0, -1);
+  const steps = report.exposed.slice(0, MAX_EXPOSED_BARS).map((row) =>
+    ({ name: `${row.step} in ${row.process}`, count: row.count, mean_ms: row.step_ms, phase_ms: segments.map(([key]) => row.exposed[key]) }));
+  return phaseChart({ names: segments.map(([, title]) => title), steps }, data.segments.at(-1)[1]);
+}
+
 const isSample = data.waterfall.requests.length < data.waterfall.of;
 const sections = [
   ['Findings', '', [
@@ -74,24 +94,31 @@ const sections = [
   ['Latency', 'Measured in the server, without the network and the client. The scales are logarithmic.', latencies()],
   [data.timelines[0]?.is_step ? 'Step time' : 'Span time', 'Each dot is the longest in its part of the run. Drag to zoom, and double-click to go back.',
     grid('', data.timelines.map((timeline) => card(timeline.name, '', stepChart(timeline, data.seconds))))],
-  ['Time by phase', 'The mean step of each kind, split by the self time of the spans in it.', data.phases.steps.length > 0 && phaseChart(data.phases)],
+  ['Time by phase', 'The mean step of each kind, split by the self time of the spans in it.', data.phases.steps.length > 0 && phaseChart(data.phases, 'the rest of the step')],
   [`By ${scaling?.field}`, '', curves()],
   ['Counters', data.counters.has_more && 'These are the first of each kind; the trace has all.', counters()],
   ['Requests', isSample && `The slowest of ${number(data.waterfall.of)} completed requests, and an even sample of the others.`, requests()],
-  ['Spans', 'In milliseconds. Click a heading to sort.', report.spans.length > 0 && table(report.spans, {
+  ['Spans', 'In milliseconds. Click a heading to sort.', table(report.spans, {
     span: 'name', domain: 'domain', count: 'count', total: 'total_ms', self: 'self_ms', mean: 'mean_ms',
     P50: 'p50_ms', P90: 'p90_ms', P99: 'p99_ms', max: 'max_ms', remarks: spanRemarks,
   })],
-  ['Events', '', report.events.length > 0 && table(report.events, { event: 'name', domain: 'domain', count: 'count' })],
-  ['Bubbles', 'In milliseconds, from the end of one forward pass to the start of the next, idle time included.', report.bubbles.length > 0 && table(report.bubbles, {
+  ['Events', '', table(report.events, { event: 'name', domain: 'domain', count: 'count' })],
+  ['Bubbles', 'In milliseconds, from the end of one forward pass to the start of the next, idle time included.', table(report.bubbles, {
     between: (row) => `${row.span}${row.on_device ? ' on the device' : ''}`, count: 'count', total: 'total_ms', mean: 'mean_ms',
     P50: 'p50_ms', P90: 'p90_ms', P99: 'p99_ms', max: 'max_ms', '% of a typical cycle': (row) => 100 * row.typical_share,
   })],
-  ['Devices', '', tablesOf(report.devices)],
-  ['Links', '', tablesOf(report.links)],
-  ['Exposed transfers', '', tablesOf(report.exposed)],
-  ['Stragglers', '', tablesOf(report.stragglers)],
-  ['Clocks', '', tablesOf(report.clocks)],
+  ['Devices', "The error bounds each end of a span on the host's timeline. Times a step are means, apart from the longest gap.", devices()],
+  ['Links', 'Raw means for a transfer, in milliseconds.', table(report.links, {
+    from: 'from', to: 'to', count: 'transfers', 'to host': 'T_GPU_to_CPU_ms', serialise: 'T_CPU_to_NIC_ms', wire: 'T_NIC_to_NIC_ms', 'wire is': 'wire_time',
+    deserialise: 'T_NIC_to_CPU_ms', 'to device': 'T_CPU_to_GPU_ms', receiver: 'recv_proc_ms', 'MB/s': 'NetworkBandwidth_MBps',
+  })],
+  ['Exposed time', 'What the mean step of each process waited for. The parts add up to the step.', report.exposed.length > 0 && exposed()],
+  ['Stragglers', "A step's straggler has the most work of its own. Its lead is over the median of the other ranks.", table(report.stragglers, {
+    process: 'process', step: 'step', 'straggler in': 'straggled', 'of steps': 'steps', 'lead, ms': 'median_lead_ms', 'at most': 'max_lead_ms',
+  })],
+  ['Clocks', 'How the hosts were put on one timeline.', table(report.clocks, {
+    host: 'host', 'aligned by': 'aligned_by', 'correction, ms': 'correction_ms', 'error, µs': 'error_us', 'drift, ppm': 'drift_ppm',
+  })],
 ].map(([title, remark, content]) => ({ title, remark, content: [content].flat(2).filter(Boolean) })).filter(({ content }) => content.length);
 
 const names = [...new Set(processes)];
