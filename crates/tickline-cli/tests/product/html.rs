@@ -48,7 +48,8 @@ fn the_example_pipeline_gets_its_findings_and_links() {
     Running::start(bare_command(example("pipeline"), home.path())).finish().succeeded();
     let Some(shown) = page(home.path(), &[]).1 else { return };
     let (report, text) = (report(home.path(), &[]), shown["text"].as_str().unwrap());
-    let [finding, command] = ["text", "command"].map(|key| text.find(report["findings"][0][key].as_str().unwrap()));
+    let [finding, command] =
+        ["text", "command"].map(|key| text.find(&report["findings"][0][key].as_str().unwrap().replace('`', "")));
     assert!(finding.is_some() && finding < command && command < text.find("TTFT, P50"), "{text}");
     for (section, key) in [("Links", "links"), ("Stragglers", "stragglers")] {
         assert_eq!(shown["tables"][section].as_array().unwrap().len(), report[key].as_array().unwrap().len());

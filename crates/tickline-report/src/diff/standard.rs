@@ -11,6 +11,8 @@ const LEAST_CHANGE: f64 = 0.05;
 const LEAST_EFFECT: f64 = 0.005;
 /// Most spans that are shorter than this run without losing the CPU, however busy the machine is.
 const TIME_SLICE_NS: f64 = 1e6;
+/// Some code suffers this much more from a slow machine than other code.
+const UNEVENNESS: f64 = 1.5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Standard {
@@ -61,9 +63,8 @@ impl Standard {
         });
         let drifted = (drift.abs() > LEAST_CHANGE / 2.0).then(|| {
             format!(
-                "The two heaviest spans both changed by {:+.0}% or more, and speed swung as much within a run. That much is put \
-                 down to the machine.",
-                100.0 * drift
+                "The two heaviest spans moved together, and speed swung within a run: up to {:+.0}% is put down to the machine.",
+100.0 * drift
             )
         });
         busy.into_iter().chain(drifted).collect()
@@ -81,6 +82,6 @@ fn drift([before, after]: [&Side; 2]) -> Option<f64> {
     };
     let [first, second] = &before.heaviest[..] else { return None };
     let ((first, first_swing), (second, second_swing)) = (measure(first)?, measure(second)?);
-    let shared = [first.abs(), second.abs(), first_swing, second_swing].into_iter().fold(f64::MAX, f64::min);
-    (first * second > 0.0).then(|| shared.copysign(first).exp())
+    let shared = (UNEVENNESS * first.abs().min(second.abs())).min(first_swing).min(second_swing);
+    (first * second > 0.0 && first.abs().min(second.abs()) > LEAST_CHANGE / 2.0).then(|| shared.copysign(first).exp())
 }

@@ -14,6 +14,7 @@ const MAX_CURVES: usize = 8;
 enum Group {
     KvCache,
     Queues,
+    CpuWaits,
     Other,
 }
 
@@ -25,6 +26,8 @@ impl Group {
         } else if name.starts_with("requests ") || ["queue", "waiting", "running"].iter().any(|it| name.starts_with(it))
         {
             Self::Queues
+        } else if name.starts_with("run-queue wait") {
+            Self::CpuWaits
         } else {
             Self::Other
         }

@@ -13,8 +13,8 @@ use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
 use crate::gather::Since;
 use crate::{Report, RequestRows, Scaling};
 
-/// Each chart's data is bounded by itself, and all of it with the code to under 2 MB. The tables get this much.
-const MAX_TABLE_BYTES: usize = 2_000_000;
+/// Each chart's data is bounded by itself, and all of it with the code to about 3 MB at most. The tables get this much.
+const MAX_TABLE_BYTES: usize = 1_500_000;
 const MAX_FINDING_BYTES: usize = 200_000;
 /// How many parts the run is split into. Each keeps its extremes, so no peak is lost.
 const BINS: usize = 600;

@@ -8,6 +8,8 @@ use crate::gather::{ByName, StepJoin};
 use crate::{Report, ms};
 
 const MAX_STEPS: usize = 8;
+/// Of the spans with the most self time, so many are looked for in steps.
+const MAX_SPANS: usize = 500;
 /// As many as there are colours.
 const MAX_PHASES: usize = 7;
 
@@ -43,12 +45,11 @@ pub(super) struct Phases {
 
 impl Phases {
     pub(super) fn new(report: &Report) -> Self {
-        let inside = report.spans.iter().filter(|row| !row.is_step && row.share_of_steps.is_some());
-        let mut inside: Vec<_> = inside.filter(|row| row.domain != "device").collect();
+        let mut inside: Vec<_> = report.spans.iter().filter(|row| !row.is_step && row.domain != "device").collect();
         inside.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
         Self {
             steps: ByName::new(report.spans.iter().filter(|row| row.is_step).take(MAX_STEPS), Kind::default),
-            spans: ByName::new(inside.into_iter().take(MAX_PHASES), || ()),
+            spans: ByName::new(inside.into_iter().take(MAX_SPANS), || ()),
             join: StepJoin::new(),
         }
     }
@@ -76,11 +77,15 @@ impl Phases {
     }
 
     pub(super) fn finish(self) -> Chart {
-        let names: Vec<_> = self.spans.items.iter().map(|(name, ())| label(&name.name)).collect();
-        let steps = self.steps.items.into_iter().filter(|(_, kind)| kind.count > 0).map(|(name, mut kind)| {
-            kind.phase_ns.resize(names.len(), 0);
+        let in_kind = |kind: &Kind, phase: usize| kind.phase_ns.get(phase).copied().unwrap_or(0);
+        let total = |phase| self.steps.items.iter().map(|(_, kind)| in_kind(kind, phase)).fold(0, u64::saturating_add);
+        let mut phases: Vec<_> = (0..self.spans.items.len()).filter(|&phase| total(phase) > 0).collect();
+        phases.sort_by_key(|&phase| std::cmp::Reverse(total(phase)));
+        phases.truncate(MAX_PHASES);
+        let names = phases.iter().map(|&phase| label(&self.spans.items[phase].0.name)).collect();
+        let steps = self.steps.items.iter().filter(|(_, kind)| kind.count > 0).map(|(name, kind)| {
             let mean = |ns: u64| ms((ns / kind.count) as f64);
-            let phase_ms = kind.phase_ns.iter().copied().map(mean).collect();
+            let phase_ms = phases.iter().map(|&phase| mean(in_kind(kind, phase))).collect();
             Bar { name: label(&name.name), count: kind.count, mean_ms: mean(kind.total_ns), phase_ms }
         });
         Chart { steps: steps.collect(), names }

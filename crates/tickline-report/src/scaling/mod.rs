@@ -23,7 +23,7 @@ const MAX_FIELDS: usize = 40;
 const REQUEST_METRICS: [&str; 3] = ["TTFT", "TPOT", "E2E"];
 const REQUEST_FIELDS: [&str; 2] = ["prompt_tokens", "output_tokens"];
 
-/// Serializes to the JSON of `docs/scaling.md`, and displays as tables.
+/// Serializes to the JSON of `docs/html.md`, and displays as tables.
 #[derive(Serialize)]
 pub struct Scaling {
     field: String,

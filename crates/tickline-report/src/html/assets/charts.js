@@ -11,7 +11,7 @@ function chart(height, options, data) {
   let plot;
   new ResizeObserver(() => requestAnimationFrame(() => {
     const size = { width: holder.clientWidth, height };
-    if (!plot) plot = new uPlot({ ...size, padding: [8, 16, 0, 0], ...options }, data, holder);
+    if (!plot) plot = new uPlot({ ...size, padding: [8, 24, 0, 0], ...options }, data, holder);
     else if (plot.width !== size.width) plot.setSize(size);
   })).observe(holder);
   matchMedia('(prefers-color-scheme: dark)').addEventListener('change', () => plot?.redraw(false, true));

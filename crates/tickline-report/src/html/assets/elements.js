@@ -13,6 +13,7 @@ function element(selector, ...children) {
 function number(value) {
   if (value == null) return '–';
   if (Math.abs(value) >= 1e15) return value.toExponential(2);
+  if (value !== 0 && Math.abs(value) < 1e-4 && Math.abs(value) >= 1e-6) return value.toFixed(6);
   const isWhole = Number.isInteger(value) || Math.abs(value) >= 1000;
   return value.toLocaleString('en', isWhole ? { maximumFractionDigits: 0 } : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 }

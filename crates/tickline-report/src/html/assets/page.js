@@ -8,9 +8,10 @@ const MAX_EXPOSED_BARS = 64;
 const grid = (kind, cards) => cards.length > 0 && element(`.grid${kind}`, cards);
 
 function findings() {
-  const finding = ({ text, evidence, command, ms, unexplained_ms }) => element('.card.finding', element('h3', text),
-    element('ul', [...evidence, `Of the ${number(ms)} ms, ${unexplained_ms.toFixed(2)} ms is unexplained.`].map((line) => element('li', line))),
-    element('code', command));
+  const quoted = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element('code', part) : part));
+  const finding = ({ text, evidence, command, ms, unexplained_ms }) => element('.card.finding', element('h3', quoted(text)),
+    element('ul', [...evidence, `Of the ${number(ms)} ms, ${unexplained_ms.toFixed(2)} ms is unexplained.`].map((line) => element('li', quoted(line)))),
+    element('code.command', command));
   return data.findings.length ? data.findings.map(finding) : element('.card.finding.healthy', element('h3', 'Nothing stands out.'));
 }
 
@@ -38,7 +39,8 @@ function latencies() {
 
 function counters() {
   const inGroup = (group) => data.counters.curves.filter((curve) => curve.group === group);
-  const charts = [['KV cache', inGroup('kv_cache')], ['Queues', inGroup('queues')], ...inGroup('other').map((curve) => [curve.name, [curve]])];
+  const charts = [['KV cache', inGroup('kv_cache')], ['Queues', inGroup('queues')], ['Waits for the CPU', inGroup('cpu_waits')],
+    ...inGroup('other').map((curve) => [curve.name, [curve]])];
   return grid('', charts.filter(([, curves]) => curves.length).map(([title, curves]) => card(title, '', counterChart(curves, data.seconds))));
 }
 
@@ -94,7 +96,7 @@ const sections = [
   ['Latency', 'Measured in the server, without the network and the client. The scales are logarithmic.', latencies()],
   [data.timelines[0]?.is_step ? 'Step time' : 'Span time', 'Each dot is the longest in its part of the run. Drag to zoom, and double-click to go back.',
     grid('', data.timelines.map((timeline) => card(timeline.name, '', stepChart(timeline, data.seconds))))],
-  ['Time by phase', 'The mean step of each kind, split by the self time of the spans in it.', data.phases.steps.length > 0 && phaseChart(data.phases, 'the rest of the step')],
+  ['Time by phase', 'The mean step of each kind, split by the self time of the spans in it.', data.phases.names.length > 0 && phaseChart(data.phases, 'the rest of the step')],
   [`By ${scaling?.field}`, '', curves()],
   ['Counters', data.counters.has_more && 'These are the first of each kind; the trace has all.', counters()],
   ['Requests', isSample && `The slowest of ${number(data.waterfall.of)} completed requests, and an even sample of the others.`, requests()],
