@@ -115,6 +115,23 @@ fn waits_for_the_cpu_are_no_regression() {
 }
 
 #[test]
+fn on_a_busy_machine_the_fastest_values_must_change_too() {
+    let run = |slow_us, preempted_us| {
+        let mut engine = Engine::new();
+        engine.preempted_ns = Some(preempted_us * US);
+        for us in [100, slow_us, slow_us, slow_us].into_iter().cycle().take(200) {
+            engine.step("decode", &[], &[("deliver", us * US)]);
+        }
+        engine.save()
+    };
+    let verdict = |preempted_us| {
+        let found = json(&diff(&run(100, preempted_us), &run(200, preempted_us), &["--json"]));
+        verdicts(&found["spans"])["deliver"].to_owned()
+    };
+    assert_eq!([verdict(0), verdict(50)], ["slower", "machine"]);
+}
+
+#[test]
 fn all_spans_together_are_put_down_to_a_machine_only_if_it_swings() {
     let run = |factors: [f64; 2], slow_steps| {
         let mut engine = Engine::new();

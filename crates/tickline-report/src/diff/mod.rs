@@ -10,7 +10,6 @@ mod text;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use series::Series;
 use shift::Shift;
 pub use side::Side;
 use side::{MAX_SPANS, METRICS, Measured};
@@ -81,7 +80,7 @@ impl Row {
             [None, _] => ((Verdict::New, false), None, share(1)?),
             [_, None] => ((Verdict::Gone, false), None, -share(0)?),
             [Some(before), Some(after)] => {
-                let shift = Shift::new(&Series::levels([&before.series, &after.series]))?;
+                let shift = Shift::new([&before.series, &after.series])?;
                 let effect = share(0)? * shift.change;
                 (standard.judge([before, after], shift, effect), Some(shift), effect)
             }

@@ -1,4 +1,4 @@
-//! The values of one span or metric over a run, and their level in each part of it.
+//! The values of one span or metric over a run, with the work that each was for.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,6 @@ use super::shift::{median, sorted};
 
 /// Past this many, about half are dropped.
 const MAX_KEPT: usize = 2048;
-const BLOCKS: usize = 10;
-/// The share of a block's values that is left out at each end.
-const TRIMMED: f64 = 0.2;
 /// How many values a kind of work needs in each run to be compared.
 const LEAST_OF_A_KIND: usize = 3;
 
@@ -61,26 +58,14 @@ impl Series {
         kinds.into_iter().filter_map(|(work, values)| Some((work, median(&sorted(values.into_iter()))?))).collect()
     }
 
-    /// The levels of both runs' blocks, on one scale. Batch sizes swing far more than any regression, so each value is
+    /// Both runs' values, on one scale. Batch sizes swing far more than any regression, so each value is
     /// divided by what is usual for its work, if the runs share most of their kinds of work.
-    pub(super) fn levels(runs: [&Self; 2]) -> [Vec<f64>; 2] {
+    pub(super) fn comparable(runs: [&Self; 2]) -> [Vec<f64>; 2] {
         let [first, second] = runs.map(Self::medians_by_work);
         let usual = |work| Some((first.get(&work)? * second.get(&work)?).sqrt());
         let relative: [Vec<f64>; 2] =
             runs.map(|run| run.kept.iter().filter_map(|it| Some(f64::from(it.ns) / usual(it.work)?)).collect());
         let is_shared = runs.iter().zip(&relative).all(|(run, values)| 2 * values.len() > run.kept.len());
-        (if is_shared { relative } else { runs.map(|run| run.values().collect()) }).map(|values| block_levels(&values))
+        if is_shared { relative } else { runs.map(|run| run.values().collect()) }
     }
-}
-
-/// The trimmed mean of each block of consecutive values. A mean follows a mix of short and long ones smoothly, where a
-/// median jumps, and the trimming takes out the moments off the CPU.
-fn block_levels(values: &[f64]) -> Vec<f64> {
-    let (length, blocks) = (values.len(), values.len().min(BLOCKS));
-    let level = |block: usize| {
-        let values = sorted(values[block * length / blocks..(block + 1) * length / blocks].iter().copied());
-        let cut = (values.len() as f64 * TRIMMED) as usize;
-        values[cut..values.len() - cut].iter().sum::<f64>() / (values.len() - 2 * cut) as f64
-    };
-    (0..blocks).map(level).collect()
 }
