@@ -63,16 +63,27 @@ impl Parse {
 
     fn write_all(&self, timeline: &Timeline) -> Result<()> {
         let folder = private_folder(&self.output_path)?;
-        let report = Report::new(timeline, Options::default(), terminal::progress(timeline))?;
+        let write_trace = || -> Result<_> {
+            // There is room for one bar.
+            let mut bar = (!self.format.contains(&Format::Csv)).then(|| terminal::progress(timeline));
+            let progress = |bytes| bar.iter_mut().for_each(|bar| bar(bytes));
+            let job = Job { timeline, cut: None, threads: 1 };
+            Ok(job.chrome(&folder.join(TRACE_FILE), u64::MAX, Foreign::read(&[], timeline)?, progress)?.0.files)
+        };
+        let (report, files) = std::thread::scope(|scope| -> Result<_> {
+            let trace = self.format.contains(&Format::Json).then(|| scope.spawn(write_trace));
+            let mut bar = self.format.contains(&Format::Csv).then(|| terminal::progress(timeline));
+            let report = Report::new(timeline, Options::default(), |bytes| bar.iter_mut().for_each(|bar| bar(bytes)))?;
+            let mut files = Vec::new();
+            if let Some(bar) = bar {
+                files = tickline_report::write_csv(timeline, &report, folder, bar)?;
+            }
+            if let Some(trace) = trace {
+                files.extend(trace.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok((report, files))
+        })?;
         terminal::warn(report.warnings());
-        let mut files = Vec::new();
-        if self.format.contains(&Format::Json) {
-            let (job, path) = (Job { timeline, cut: None, threads: 1 }, folder.join(TRACE_FILE));
-            files = job.chrome(&path, u64::MAX, Foreign::read(&[], timeline)?, terminal::progress(timeline))?.0.files;
-        }
-        if self.format.contains(&Format::Csv) {
-            files.extend(tickline_report::write_csv(timeline, &report, folder, terminal::progress(timeline))?);
-        }
         if self.log_level == Level::Info {
             terminal::print(&report)?;
         }

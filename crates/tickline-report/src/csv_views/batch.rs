@@ -61,15 +61,15 @@ fn res_list(slice: &Slice<'_>) -> String {
             break;
         }
         list += "{'rid': '";
-        for letter in slice.id_of(member).chars() {
-            list.extend(matches!(letter, '\\' | '\'').then_some('\\').into_iter().chain([letter]));
+        let id = slice.id_of(member);
+        match id.bytes().any(|byte| matches!(byte, b'\\' | b'\'')) {
+            true => list += &id.replace('\\', "\\\\").replace('\'', "\\'"),
+            false => list += &id,
         }
         let _ = match member.phase {
             Phase::NotGiven => write!(list, "'}}"),
-            phase => {
-                let kind = u8::from(phase == Phase::Decode);
-                write!(list, "', 'type': {kind}, 'num_scheduled_tokens': {}}}", member.tokens)
-            }
+            Phase::Prefill => write!(list, "', 'type': 0, 'num_scheduled_tokens': {}}}", member.tokens),
+            Phase::Decode => write!(list, "', 'type': 1, 'num_scheduled_tokens': {}}}", member.tokens),
         };
     }
     list + "]"

@@ -80,7 +80,9 @@ pub(super) struct Cells {
 impl Cells {
     /// The program's text. A spreadsheet would run one that starts like a formula, so that gets a `'` before it.
     pub(super) fn text(&mut self, text: &str) -> &mut Self {
-        let text = printable(text);
+        // Without an early exit, the check is vectorised.
+        let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+        let text = if is_plain { text.into() } else { printable(text) };
         let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         self.line.extend([if is_formula { "'" } else { "" }, &text]);
         self.line.push(END_OF_CELL);
