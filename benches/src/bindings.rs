@@ -1,4 +1,4 @@
-//! Builds the Python and C cases.
+//! Builds the Python, C and device cases.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -57,6 +57,13 @@ pub fn command(case: &str) -> Option<Command> {
     let mut command = match case.rsplit(' ').next()? {
         "c_static" => Command::new(C.join("c_static")),
         "c_shared" | "c_off" => Command::new(C.join("c_shared")),
+        "device_span" | "device_off" | "transfer" => {
+            let (driver, folder) = ("../crates/tickline-cli/tests/simulated/nvidia.c", target("."));
+            run(Command::new("cc").args(["-O2", "-shared", "-fPIC", driver, "-o"]).arg(folder.join("libcuda.so.1")));
+            let mut command = Command::new("env");
+            command.arg(format!("LD_LIBRARY_PATH={}", folder.display())).arg(folder.join("release/device_cases"));
+            command
+        }
         case if case.starts_with("python") => {
             let mut python = Command::new(&*PYTHON);
             python.arg(format!("{HERE}/python_cases.py")).arg(C.join("floor.so"));

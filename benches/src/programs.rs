@@ -46,7 +46,7 @@ fn recorded(folder: &Path) -> u64 {
         const DRAWS: bool = false;
 
         fn slice(&mut self, slice: &Slice<'_>) {
-            self.0 += u64::from(!slice.is_derived() && slice.site.domain != "Python");
+            self.0 += u64::from((!slice.is_derived() || slice.on_device.is_some()) && slice.site.domain != "Python");
         }
 
         fn sample(&mut self, sample: &Sample<'_>) {

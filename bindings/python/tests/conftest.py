@@ -120,5 +120,7 @@ def program(tmp_path):
 def cuda(program):
     """The variables under which a program finds the simulated CUDA driver."""
     need("a C compiler", shutil.which("cc"))
-    program.call("cc", "-shared", "-fPIC", "-o", "libcuda.so.1", REPOSITORY / "crates/tickline-cli/tests/simulated/nvidia.c")
+    program.call(
+        "cc", "-shared", "-fPIC", "-o", "libcuda.so.1", REPOSITORY / "crates/tickline-cli/tests/simulated/nvidia.c"
+    )
     return {"LD_LIBRARY_PATH": str(program.home)}

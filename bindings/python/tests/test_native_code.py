@@ -103,5 +103,8 @@ def test_python_c_and_rust_nest_on_one_thread(program, built):
 def test_c_gives_device_times_and_transfers(program, built, cuda):
     run = program.start(built / "c_shared", "elsewhere", **cuda)
     assert run.trace.outline() == ["cuda", "own", "own cuda serialize send receive reply acknowledged"]
-    assert (run.trace.all("own")[1]["dur"], run.trace.tracks[run.trace.all("own")[1]["pid"], run.trace.all("own")[1]["tid"]]) == (7, "npu:0 stream 3 #1")
+    assert (
+        run.trace.all("own")[1]["dur"],
+        run.trace.tracks[run.trace.all("own")[1]["pid"], run.trace.all("own")[1]["tid"]],
+    ) == (7, "npu:0 stream 3 #1")
     assert (run.report["links"][0]["serialize_ratio"], run.report["links"][0]["wire_time"]) == (0.25, "round trip")

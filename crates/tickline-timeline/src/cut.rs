@@ -74,7 +74,13 @@ impl Cut {
             }
             serves || slice.request.is_some_and(|key| focus.keys.contains(&key))
         };
-        Ok(search(timeline, picks)?.map(|window| Self { window, request: Some(focus) }))
+        let Some(mut window) = search(timeline, picks)? else { return Ok(None) };
+        if !focus.transfers.is_empty() {
+            let is_its =
+                |slice: &Slice<'_>| slice.passage().is_some_and(|passage| focus.transfers.contains(&passage.token));
+            window = search(timeline, is_its)?.map_or(window, |legs| legs.and(window));
+        }
+        Ok(Some(Self { window, request: Some(focus) }))
     }
 
     /// What is left of it in `window`, if anything.

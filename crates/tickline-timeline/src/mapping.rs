@@ -48,6 +48,10 @@ impl Mapping {
         self.push(knot);
     }
 
+    pub(crate) fn is_straight(&self) -> bool {
+        self.knots.len() <= 2
+    }
+
     pub(crate) fn last(&self) -> Option<Knot> {
         self.knots.last().copied()
     }

@@ -102,7 +102,7 @@ fn join(captures: &mut [Capture], copies: &[usize]) {
     readings.sort_by_key(|reading| reading.ticks);
     thin(&mut readings, 0);
     let host = Arc::clone(&captures[copies[0]].placement.host);
-    let knot = |reading: &Reading| Knot { from: reading.ticks, to: host.at(reading.monotonic_ns), error: 0 };
+    let knot = |reading: &Reading| Knot { from: reading.ticks, to: reading.monotonic_ns, error: 0 };
     let shared = Arc::new(readings.iter().map(knot).collect::<Mapping>());
     for (copy, &index) in (0..).zip(copies) {
         let others = copies.iter().filter(|&&other| other != index);

@@ -20,9 +20,7 @@ impl Timeline {
         let ns = ns.min(self.base_ns);
         self.base_ns -= ns;
         for (Capture { placement, .. }, _) in &mut self.captures {
-            for mapping in [&mut placement.host].into_iter().chain(&mut placement.shared) {
-                *mapping = Arc::new(mapping.delayed(ns));
-            }
+            placement.host = Arc::new(placement.host.delayed(ns));
         }
     }
 }

@@ -81,7 +81,11 @@ pub struct OpenSpan {
 pub fn mailboxes(directory: &Folder) -> impl Iterator<Item = (String, Folder, bool)> {
     directory.entries().filter(|(name, _)| name.starts_with(MAILBOX_PREFIX)).filter_map(|(name, _)| {
         let mailbox = directory.child(&name).ok()?;
-        let is_live = mailbox.open_file(LOCK_FILE).is_ok_and(|lock| lock.try_lock_shared().is_err());
+        let is_live = is_live(&mailbox);
         Some((name, mailbox, is_live))
     })
+}
+
+pub(crate) fn is_live(mailbox: &Folder) -> bool {
+    mailbox.open_file(LOCK_FILE).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }

@@ -56,8 +56,10 @@ pub(crate) fn began(span: u64, kind: u8, site: u32, name: Option<&str>) {
     let push = || {
         let push = function(RANGE_PUSH)?;
         let name = format!("{}\0", Site::numbered(site)?.fixed_name().or(name)?);
-        OPEN.try_with(|open| open.try_borrow_mut().ok().filter(|open| open.len() < MAX_DEPTH).map(|mut open| open.push((span, false))))
-            .ok()??;
+        OPEN.try_with(|open| {
+            open.try_borrow_mut().ok().filter(|open| open.len() < MAX_DEPTH).map(|mut open| open.push((span, false)))
+        })
+        .ok()??;
         // SAFETY: that slot holds `nvtxRangePushA`, and the name ends in NUL.
         Some(unsafe {
             std::mem::transmute::<*mut c_void, extern "C" fn(*const c_char) -> c_int>(push)(name.as_ptr().cast())

@@ -47,7 +47,9 @@ def span(name: str, /, *, domain: str = "", level: Level = "normal", **fields: o
 
 
 @implement
-def device_span(name: str, /, *, stream: object = None, domain: str = "", level: Level = "normal", **fields: object) -> Span:
+def device_span(
+    name: str, /, *, stream: object = None, domain: str = "", level: Level = "normal", **fields: object
+) -> Span:
     """A span that is timed on the GPU too, without waiting for it.
 
     `stream` is a `torch.cuda.Stream` or a CUDA stream's handle, and by default torch's current one. Where torch is not using

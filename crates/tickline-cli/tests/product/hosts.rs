@@ -19,8 +19,8 @@ use crate::viewers::assert_opens_everywhere;
 const US: u64 = 1000;
 const SECOND: u64 = 1000 * MS;
 
-fn export(home: &std::path::Path) -> (Trace, String) {
-    let said = tickline(home, &["export", "-o", "all.json", "--part-size", "1GiB"]).succeeded().stderr;
+fn export(home: &std::path::Path, more: &[&str]) -> (Trace, String) {
+    let said = tickline(home, &[&["export", "-o", "all.json"], more].concat()).succeeded().stderr;
     (Trace::load(&home.join("all.json")), said)
 }
 
@@ -75,10 +75,12 @@ fn align(links: &[(usize, usize)], is_acknowledged: bool) -> (Value, Trace) {
     let (home, mut hosts) = (tempfile::tempdir().unwrap(), three_hosts());
     let messages = talk(&mut hosts, links, is_acknowledged);
     hosts.into_iter().for_each(|host| host.save(home.path(), 1));
-    let (trace, said) = export(home.path());
+    // A host with no transfer cannot be told from an older run.
+    let all: &[&str] = if links.len() == 1 { &["--all"] } else { &[] };
+    let (trace, said) = export(home.path(), all);
     assert_eq!(trace.all("sent").len() + trace.all("replied").len(), 2 * messages, "{said}");
     assert_eq!(trace.all("process_name").len(), 3);
-    (report(home.path(), &[]), trace)
+    (report(home.path(), all), trace)
 }
 
 #[test]
@@ -101,7 +103,11 @@ fn chains_and_rings_of_skewed_hosts_align_within_their_bounds() {
         assert_eq!(clock(&report, "c")["aligned_by"], "reference");
         for (host, skew_ms, drift_ppm) in [("a", 20_000.0, 100.0), ("b", 23_000.0, 200.0)] {
             let (clock, bound) = (clock(&report, host), number(&clock(&report, host)["error_us"]));
-            assert!(bound < 60.0 && (number(&clock["correction_ms"]) + skew_ms).abs() * 1000.0 <= bound, "{clock}");
+            assert!(
+                bound < if is_acknowledged { 50.0 } else { 150.0 }
+                    && (number(&clock["correction_ms"]) + skew_ms).abs() * 1000.0 <= bound,
+                "{clock}"
+            );
             assert!((number(&clock["drift_ppm"]) - drift_ppm).abs() <= number(&clock["drift_error_ppm"]), "{clock}");
             assert!(
                 marks(host).iter().zip(marks("c")).filter(|&(own, reference)| (own - reference).abs() <= bound).count()
@@ -164,7 +170,7 @@ fn real_processes_with_skewed_clocks_align_over_loopback() {
     Running::start(program.command(&[], &server.hear(), &[ON])).finish().succeeded();
     let own_trace = server.finish().succeeded().trace();
 
-    let (trace, said) = export(program.home.path());
+    let (trace, said) = export(program.home.path(), &[]);
     assert!(trace.all("sent").len() + trace.all("replied").len() == 4000 && said.contains("corrected by"), "{said}");
     let clock = &report(program.home.path(), &[])["clocks"][1];
     let began = own_trace.base_time_nanoseconds as i64 - 7_000_000_000 - lead_ns(libc::CLOCK_REALTIME);

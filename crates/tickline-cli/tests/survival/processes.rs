@@ -271,3 +271,22 @@ fn throttling_is_read_from_the_cgroup() {
         assert_eq!(values.iter().filter(|&&ms| ms > 0.0).collect::<Vec<_>>(), [&21.0]);
     }
 }
+
+#[test]
+fn a_hundred_processes_that_start_at_once_lose_nothing() {
+    let program = Program::new(|_| {
+        crate::support::answer("ready");
+        crate::support::obey(|_| {});
+        drop(tickline::span!("work"));
+    });
+    let mut all: Vec<_> = (0..100).map(|_| program.start(&[ON, ("TICKLINE_JSON", "0")])).collect();
+    all.iter_mut().for_each(|running| drop(running.hear()));
+    // One that has been stopped while it held the directory's lock.
+    std::fs::create_dir(program.path("tickline-out")).unwrap();
+    let directory = std::fs::File::open(program.path("tickline-out")).unwrap();
+    directory.lock().unwrap();
+    all.iter_mut().for_each(|running| drop(running.child.stdin.take()));
+    let said: String = all.into_iter().map(|running| running.finish().succeeded().stderr).collect();
+    assert!(!said.contains("cannot"), "{said}");
+    assert_eq!(program.export(&["--all"]).all("work").len(), 100);
+}

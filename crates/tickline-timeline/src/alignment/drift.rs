@@ -20,7 +20,10 @@ pub(super) fn estimate(links: &Links, groups: &[usize]) -> Vec<Drift> {
         let next = links.keys().copied().filter(extends).max_by_key(|&(from, to)| links.contains_key(&(to, from)));
         let Some((from, to)) = next else { return drifts.into_iter().map(Option::unwrap_or_default).collect() };
         let step = between(&links[&(from, to)], links.get(&(to, from)).map(Vec::as_slice));
-        drifts[to] = drifts[from].map(|known| Drift { rate: known.rate + step.rate, doubt: known.doubt + step.doubt });
+        drifts[to] = drifts[from].map(|known| {
+            let rate = known.rate + step.rate;
+            Drift { rate, doubt: (known.doubt + step.doubt).min(MAX_DRIFT + rate.abs()) }
+        });
     }
 }
 

@@ -5,6 +5,8 @@
 
 /// A message that had to be moved is left to take this long.
 const MARGIN_NS: f64 = 1000.0;
+/// Each halves the doubt about how much time all links can have.
+const SHARING_STEPS: usize = 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limit {
@@ -46,9 +48,13 @@ fn ranges(count: usize, is_fixed: impl Fn(usize) -> bool, limits: &[Limit]) -> O
     None
 }
 
+fn inner(groups: &[usize], limits: &[Limit]) -> impl Iterator<Item = Limit> {
+    limits.iter().copied().filter(|limit| groups[limit.from] == groups[limit.to])
+}
+
 /// Each clock's range beside the first of its group. Limits that contradict each other are loosened until they do not.
 pub(super) fn within_groups(groups: &[usize], limits: &[Limit]) -> Vec<[f64; 2]> {
-    let mut inner: Vec<_> = limits.iter().copied().filter(|limit| groups[limit.from] == groups[limit.to]).collect();
+    let mut inner: Vec<_> = inner(groups, limits).collect();
     let mut slack = 0.0;
     loop {
         if let Some(ranges) = ranges(groups.len(), |clock| groups[clock] == clock, &inner) {
@@ -63,7 +69,18 @@ pub(super) fn within_groups(groups: &[usize], limits: &[Limit]) -> Vec<[f64; 2]>
 /// The middle of each range, which keeps all the limits within a group. A group that would still get a message too early is
 /// moved as little as it takes.
 pub(super) fn choose(groups: &[usize], limits: &[Limit]) -> Vec<f64> {
-    let mut offsets: Vec<_> = within_groups(groups, limits).into_iter().map(|[low, high]| low.midpoint(high)).collect();
+    let mut best = within_groups(groups, limits);
+    // In a ring, the middle would leave some links no time at all. So each first gets as much as all can have.
+    let (mut each, mut step) = (0.0, best.iter().map(|[low, high]| high - low).fold(0.0, f64::max));
+    for _ in 0..SHARING_STEPS {
+        step /= 2.0;
+        let tighter: Vec<_> =
+            inner(groups, limits).map(|limit| Limit { delay: limit.delay - each - step, ..limit }).collect();
+        if let Some(ranges) = ranges(groups.len(), |clock| groups[clock] == clock, &tighter) {
+            (best, each) = (ranges, each + step);
+        }
+    }
+    let mut offsets: Vec<_> = best.into_iter().map(|[low, high]| low.midpoint(high)).collect();
     let mut moves = vec![0.0_f64; groups.len()];
     for _ in 0..groups.len() {
         let before = moves.clone();

@@ -79,6 +79,10 @@ impl State {
                 (Interval { start, end: until.max(start) }, Outcome::Unfinished, facts)
             }
         };
+        // What waits behind stuck work has no time to be drawn in.
+        if S::DRAWS && outcome == Outcome::Unfinished && time.duration() == 0 && time.start > at {
+            return Some(());
+        }
         // Work that follows on can seem, by the rounding of its length, to begin before the last has ended.
         if (time.start..=time.end.min(time.start + facts.error_ns)).contains(last_end) {
             time.start = *last_end;

@@ -126,8 +126,9 @@ impl Launches {
         let error_ns = first.error.max(last.error).saturating_add(HOST_ERROR_NS + (end.saturating_sub(start) >> 23));
         let (time, slack) =
             (Interval { start: host.at(first.to), end: host.at(last.to) }, error_ns.saturating_add(SLACK_NS));
-        let is_far_off =
-            host.at(first.to.saturating_add(slack)) < at || last.to > reported.saturating_add(slack) || error_ns > MEMORY_NS;
+        let is_far_off = host.at(first.to.saturating_add(slack)) < at
+            || last.to > reported.saturating_add(slack)
+            || error_ns > MEMORY_NS;
         let flags = [
             (start == 0 || end == 0, "zero timestamp"),
             (end < start, "reversed timestamps"),

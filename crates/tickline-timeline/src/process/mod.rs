@@ -92,8 +92,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(process: Process, capture: &Capture) -> Self {
         let (clock, placement) = (capture.clock(), &capture.placement);
-        let neighbours =
-            placement.shared.clone().map(|shared| Neighbours::new(&placement.neighbours, shared, clock.now()));
+        let neighbours = placement.shared.is_some().then(|| Neighbours::new(&placement.neighbours, clock.clone()));
         Self {
             is_plain: neighbours.is_none(),
             launches: launches::Launches::new(&capture.segments),

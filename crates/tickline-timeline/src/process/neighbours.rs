@@ -6,12 +6,11 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use tickline_format::{Record, Site, SiteKind, SpanRef, StepRef};
 
-use crate::mapping::Mapping;
+use crate::clock::Clock;
 use crate::scout::Scout;
 
 /// How far they are read ahead, to learn whether a step turns out slow. The inside of a step that is longer is kept.
@@ -92,7 +91,7 @@ struct Neighbour {
 
 pub(super) struct Neighbours {
     all: Vec<Neighbour>,
-    clock: Arc<Mapping>,
+    clock: Clock,
     /// By thread id.
     strips: HashMap<u32, Strip>,
     /// The time of this copy's last round, and of the one that it is reading.
@@ -100,12 +99,17 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    pub(super) fn new(captures: &[(usize, Vec<PathBuf>)], clock: Arc<Mapping>, origin: u64) -> Self {
+    pub(super) fn new(captures: &[(usize, Vec<PathBuf>)], clock: Clock) -> Self {
         let neighbour = |(process, segments): &(usize, Vec<PathBuf>)| {
             let (sites, tids) = Default::default();
             Neighbour { process: *process, scout: Scout::new(segments), now: 0, sites, tids }
         };
-        Self { all: captures.iter().map(neighbour).collect(), clock, strips: HashMap::default(), rounds: [origin; 2] }
+        Self {
+            all: captures.iter().map(neighbour).collect(),
+            rounds: [clock.now(); 2],
+            clock,
+            strips: HashMap::default(),
+        }
     }
 
     /// Before a chunk of this copy's that reaches to `now`.

@@ -10,13 +10,13 @@ use tickline_format::{segment_index, segment_name};
 use tickline_timeline::{TRACE_FILE, chrome};
 
 use super::home::is_unique_name;
-use crate::control::{ANSWER_SUFFIX, ASK_SUFFIX, Folder, LOCK_FILE, mailboxes};
+use crate::control::{ANSWER_SUFFIX, ASK_SUFFIX, Folder, LOCK_FILE, is_live, mailboxes};
 use crate::settings::Settings;
 
 pub(super) const INCIDENT_PREFIX: &str = "incident-";
 pub(super) const MAX_TRACE_BYTES: u64 = 64 << 20;
 const MAX_INCIDENT_BYTES: u64 = 8 << 20;
-/// A draft of a trace that nobody has written to for so long was left by a process that died.
+/// A draft of a trace, or a half-made mailbox, that nobody has written to for so long was left by a process that died.
 const DRAFT_LIFE: Duration = Duration::from_secs(60);
 /// Kept back for the mailboxes.
 const MAILBOX_BYTES: u64 = 32 << 10;
@@ -205,7 +205,13 @@ pub(super) fn claims_of_others(directory: &Folder, own_mailbox: &str) -> impl It
 
 pub(super) fn remove_dead_mailboxes(directory: &Folder) {
     for (name, mailbox, _) in mailboxes(directory).filter(|(_, mailbox, is_live)| !is_live && mailbox.is_own()) {
-        remove_mailbox(directory, &name, &mailbox);
+        // Its process takes the lock before it writes to it, so the lock is tried again once the text is seen.
+        let was_made = mailbox.read(LOCK_FILE).is_ok_and(|text| !text.is_empty());
+        let age =
+            mailbox.handle.metadata().and_then(|folder| folder.modified()).ok().and_then(|time| time.elapsed().ok());
+        if (was_made || age > Some(DRAFT_LIFE)) && !is_live(&mailbox) {
+            remove_mailbox(directory, &name, &mailbox);
+        }
     }
 }
 

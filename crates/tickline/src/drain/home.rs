@@ -103,16 +103,14 @@ impl Home {
     fn make(dir: &Path) -> io::Result<Self> {
         let directory = Folder::open(dir, true)?;
         let mailbox_name = format!("{MAILBOX_PREFIX}{}", unique_name(crate::clock::reading().wall_ns));
-        // In turn, or another process could take the mailbox for a dead one's before it is locked.
-        let (mailbox, lock) = in_turn(&directory, || {
-            budget::remove_dead_mailboxes(&directory);
-            let mailbox = directory.make_child(&mailbox_name)?;
-            let lock = mailbox.create_file(LOCK_FILE, 0o600).inspect_err(|_| directory.remove_child(&mailbox_name))?;
-            LOCK_DESCRIPTOR.store(lock.as_raw_fd(), Relaxed);
-            // Where locks do not work, every process counts as alive.
-            let _ = lock.lock();
-            io::Result::Ok((mailbox, lock))
-        })?;
+        budget::remove_dead_mailboxes(&directory);
+        let mailbox = directory.make_child(&mailbox_name)?;
+        let lock = mailbox.create_file(LOCK_FILE, 0o600).inspect_err(|_| directory.remove_child(&mailbox_name))?;
+        LOCK_DESCRIPTOR.store(lock.as_raw_fd(), Relaxed);
+        // Where locks do not work, every process counts as alive.
+        let _ = lock.lock();
+        // Until it has text, others take it for one that is being made. A full disk shows at the first claim.
+        let _ = publish(&lock, &[]);
         Ok(Self { directory, mailbox, mailbox_name, lock, claims: Vec::new() })
     }
 
