@@ -56,9 +56,8 @@ pub unsafe extern "C" fn tickline_device_launch(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickline_device_ran(device: *const tickline_device, launch: u64, start_ns: u64, end_ns: u64) {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| {
-        unsafe { device.as_ref() }.filter(|_| launch != 0).map(|device| device.0.ran(Launch(launch), start_ns, end_ns))
-    });
+    let device = unsafe { device.as_ref() }.filter(|_| launch != 0);
+    guarded(|| device.map(|device| device.0.ran(Launch(launch), start_ns, end_ns)));
 }
 
 /// Gives a reading of the device's clock between two of CLOCK_MONOTONIC.

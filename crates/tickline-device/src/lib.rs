@@ -5,7 +5,7 @@
 //!
 //! ```
 //! # let stream = std::ptr::null_mut();
-//! // SAFETY: `stream` is a live CUDA stream.
+//! // `stream` must be a live CUDA stream.
 //! let forward = unsafe { tickline_device::cuda::time(tickline::span!("forward"), stream) };
 //! // Enqueue the kernels.
 //! drop(forward);

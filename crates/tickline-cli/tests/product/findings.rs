@@ -170,7 +170,9 @@ fn a_slow_rank_always_and_once() {
 fn decoding(odd: Odd, between: impl FnOnce(&mut Server)) -> Script {
     let (mut server, mut between, mut chunks) = (Server::new(1), Some(between), Vec::new());
     for number in 0..200 {
-        between.take_if(|_| number == 100).map(|between| between(&mut server));
+        if let Some(between) = between.take_if(|_| number == 100) {
+            between(&mut server);
+        }
         let odd = if number == 100 { odd } else { Odd::default() };
         chunks.push((server.step(number, Odd { batch: 2, ..odd }).end / MS, 1));
     }

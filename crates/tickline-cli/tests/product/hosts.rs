@@ -268,8 +268,10 @@ proptest! {
 #[test]
 fn a_segment_behind_computing_has_no_exposed_time() {
     let batch = |times: [u64; 6]| Vec::from(times.map(|tenths| tenths * MS / 10));
-    let [exposed, raw] =
-        shares(&[batch([80, 90, 100, 110, 110, 110]), batch([120, 130, 140, 150, 160, 170])], &[11 * MS..18 * MS]);
+    let [exposed, raw] = shares(
+        &[batch([80, 90, 100, 110, 110, 110]), batch([120, 130, 140, 150, 160, 170])],
+        &[11 * MS..14 * MS, 14 * MS..18 * MS],
+    );
     let keys = [
         "T_GPU_to_CPU_ms",
         "T_CPU_to_NIC_ms",

@@ -78,8 +78,15 @@ impl Program {
 
 /// With none of the caller's settings, and `home` as its home and its directory.
 pub(crate) fn bare_command(program: impl AsRef<OsStr>, home: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().envs(std::env::vars().filter(|(name, _)| ["PATH", "TSAN_OPTIONS"].contains(&name.as_str())));
+    // Under `.ci/platforms`, what cargo has built is for another machine.
+    let is_built = Path::new(&program).starts_with(Path::new(TICKLINE).parent().unwrap());
+    let emulator = std::env::var("TEST_EMULATOR").ok().filter(|_| is_built).unwrap_or_default();
+    let mut words = emulator.split_whitespace().map(OsStr::new).chain([program.as_ref()]);
+    let mut command = Command::new(words.next().unwrap());
+    command
+        .args(words)
+        .env_clear()
+        .envs(std::env::vars().filter(|(name, _)| ["PATH", "TSAN_OPTIONS"].contains(&name.as_str())));
     command.env("HOME", home).current_dir(home);
     command
 }
