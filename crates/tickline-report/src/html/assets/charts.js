@@ -50,9 +50,9 @@ function counterChart(curves, runSeconds) {
       curves.forEach((curve, index) => data[index + 1].push(curve.values[(cursors[index] += isDue(curve, index)) - 1] ?? null));
     } while (curves.some(isDue));
   }
-  return overTheRun(runSeconds, tick, curves.map(({ name }, index) => ({
+  return overTheRun(runSeconds, tick, curves.map(({ name, values }, index) => ({
     label: name, stroke: colour(`c${index}`), fill: curves.length === 1 ? colour('c0', '22') : null, width: 1.25,
-    paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, value: (_, value) => number(value),
+    paths: uPlot.paths.stepped({ align: 1 }), points: { show: values.length === 1 }, value: (_, value) => number(value),
   })), data);
 }
 
