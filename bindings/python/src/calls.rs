@@ -8,8 +8,8 @@ use tickline::__private::foreign::{self, Values};
 use crate::gil::{Arguments, GilCell, answer, none};
 use crate::request::Count;
 use crate::sites::{self, Form};
-use crate::span::{self, Role};
-use crate::{device, function, strand};
+use crate::stay::{self, Role};
+use crate::{device, function, span};
 
 /// Returns the real function for one that holds its signature and docstring, and what `torch.compile` is to trace instead.
 #[pyfunction]
@@ -59,7 +59,7 @@ fn moment(form: Form, shape: sites::Shape, arguments: Arguments<'_, '_>) {
     let mut values = unsafe { SPARE.get(arguments.py) }.take().unwrap_or_default();
     shape.encode(form, arguments, &mut values);
     if form == Form::Event {
-        strand::join(arguments.py);
+        stay::arrive(arguments.py);
     }
     foreign::moment(shape.site, &values);
     // SAFETY: it is only stored to.

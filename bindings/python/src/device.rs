@@ -3,12 +3,13 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 use tickline::__private::foreign;
 use tickline_device::ClockPair;
 
 use crate::request::Count;
-use crate::span;
 use crate::value::Text;
+use crate::{gil, span};
 
 /// Of a torch stream, or an integer that is one already.
 pub(crate) fn handle_of(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
@@ -17,11 +18,12 @@ pub(crate) fn handle_of(stream: &Bound<'_, PyAny>) -> PyResult<usize> {
 }
 
 /// `None` unless torch is using CUDA.
-pub(crate) fn current_stream() -> Option<usize> {
+pub(crate) fn current_stream(py: Python<'_>) -> Option<usize> {
     static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Python::attach(|py| {
-        FIND.import(py, "tickline._torch", "current_stream").and_then(|find| find.call0()?.extract()).ok().flatten()
-    })
+    let ask = |py: Python<'_>| {
+        gil::call(FIND.import(py, "tickline._torch", "current_stream")?, &PyTuple::empty(py))?.extract()
+    };
+    gil::attached(py, |py| ask(py).ok().flatten())
 }
 
 /// A device whose timestamps the program supplies, in nanoseconds of the device's own clock. Make each once.

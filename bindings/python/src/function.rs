@@ -7,11 +7,11 @@ use std::ptr::null_mut;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyFunction, PyString, PyType};
+use pyo3::types::{PyFunction, PyString, PyTuple, PyType};
 use tickline::__private::Site;
 use tickline::__private::foreign::{self, Values};
 
-use crate::gil::{answer, make_type};
+use crate::gil::{self, answer, make_type};
 
 #[repr(C)]
 struct Function {
@@ -62,7 +62,7 @@ pub(crate) unsafe extern "C" fn profiled(
     // SAFETY: this is the vectorcall of a `Function`, made with the GIL. A call that returns null has set an exception.
     unsafe {
         let (target, site) = ((*this.cast::<Function>()).target, (*this.cast::<Function>()).site);
-        let span = site.map_or(0, |site| crate::span::begin(Python::assume_attached(), site, Values::NONE));
+        let span = site.map_or(0, |site| crate::stay::begin(Python::assume_attached(), site, Values::NONE));
         let result = match ffi::PyFunction_Check(target) {
             0 => ffi::PyObject_Vectorcall(target, all, count, keywords),
             _ => (*target.cast::<ffi::PyFunctionObject>()).vectorcall.unwrap_or(ffi::PyObject_Vectorcall)(
@@ -139,7 +139,15 @@ unsafe extern "C" fn attribute(this: *mut ffi::PyObject, name: *mut ffi::PyObjec
             return own;
         }
         ffi::PyErr_Clear();
-        ffi::PyObject_GetAttr((*this.cast::<Function>()).original, name)
+        let py = Python::assume_attached();
+        let (original, name) =
+            (Borrowed::from_ptr(py, (*this.cast::<Function>()).original), Borrowed::from_ptr(py, name));
+        // What does not follow `__wrapped__` would otherwise see the parameters of the relay for `torch.compile`.
+        let is_signature = name.cast::<PyString>().is_ok_and(|name| *name == "__signature__");
+        if is_signature && original.is_instance_of::<PyFunction>() {
+            return answer(|| gil::call(&py.import("inspect")?.getattr("signature")?, &PyTuple::new(py, [original])?));
+        }
+        ffi::PyObject_GetAttr(original.as_ptr(), name.as_ptr())
     }
 }
 

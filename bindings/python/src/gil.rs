@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::exceptions::PySystemError;
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{PyTuple, PyType};
 use pyo3::{Borrowed, ffi};
 
 /// A static that only the holder of the GIL uses.
@@ -80,7 +80,10 @@ impl<'a, 'py> Arguments<'a, 'py> {
 pub(crate) fn answer<'py>(body: impl FnOnce() -> PyResult<Bound<'py, PyAny>>) -> *mut ffi::PyObject {
     #[cold]
     fn raise(error: Option<PyErr>) -> *mut ffi::PyObject {
-        Python::attach(|py| error.unwrap_or_else(|| PySystemError::new_err("Tickline failed")).restore(py));
+        // SAFETY: CPython has called with the GIL.
+        attached(unsafe { Python::assume_attached() }, |py| {
+            error.unwrap_or_else(|| PySystemError::new_err("Tickline failed")).restore(py)
+        });
         std::ptr::null_mut()
     }
     match catch_unwind(AssertUnwindSafe(body)) {
@@ -126,4 +129,40 @@ pub(crate) unsafe fn make_type<'py, T>(
     };
     // SAFETY: both lists are terminated, CPython copies them, and the result is a new reference to a type.
     unsafe { Ok(Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut spec))?.cast_into_unchecked()) }
+}
+
+/// Tells PyO3 of the GIL that CPython has called with, for work that may drop its objects. `Python::attach` would panic while
+/// the interpreter ends.
+pub(crate) fn attached<T>(_: Python<'_>, work: impl for<'py> FnOnce(Python<'py>) -> T) -> T {
+    // SAFETY: this thread has the GIL already.
+    unsafe { Python::attach_unchecked(work) }
+}
+
+/// Calls what may run the program's code.
+///
+/// Before 3.14, a daemon thread that wants the GIL while the interpreter ends is unwound by `pthread_exit`, which aborts the
+/// process when it meets a `catch_unwind`. So it waits here for the exit instead, as it does from 3.14 on.
+pub(crate) fn call<'py>(callable: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+    unsafe extern "C-unwind" {
+        fn PyObject_Call(
+            callable: *mut ffi::PyObject,
+            all: *mut ffi::PyObject,
+            _: *mut ffi::PyObject,
+        ) -> *mut ffi::PyObject;
+    }
+    struct WaitForExit;
+    impl Drop for WaitForExit {
+        fn drop(&mut self) {
+            loop {
+                std::thread::sleep(std::time::Duration::MAX);
+            }
+        }
+    }
+    let waiter = WaitForExit;
+    // SAFETY: both objects are alive, and the result is a new reference or null with an exception.
+    unsafe {
+        let result = PyObject_Call(callable.as_ptr(), arguments.as_ptr(), std::ptr::null_mut());
+        std::mem::forget(waiter);
+        Bound::from_owned_ptr_or_err(callable.py(), result)
+    }
 }

@@ -2,12 +2,12 @@
 
 use pyo3::exceptions::PyGeneratorExit;
 use pyo3::prelude::*;
-use pyo3::types::{PyTuple, PyType};
+use pyo3::types::{PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tickline::__private::{FutureSpan, SiteKind, foreign};
 
 use crate::value::Text;
-use crate::{function, sites, span, strand};
+use crate::{function, gil, sites, span, stay, strand};
 
 /// A decorated function.
 #[pyclass(frozen, module = "tickline._native")]
@@ -32,7 +32,7 @@ impl Site {
     }
 
     fn lane(&self, py: Python<'_>) -> Lane {
-        Lane(self.0.is_open().then(|| (strand::join(py), foreign::begin_resumable(self.0)).1))
+        Lane(self.0.is_open().then(|| (stay::arrive(py), foreign::begin_resumable(self.0)).1))
     }
 }
 
@@ -83,12 +83,13 @@ pub(crate) struct Driven {
 impl Driven {
     fn resume<'py>(
         &self,
-        py: Python<'py>,
-        work: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+        method: &Bound<'py, PyString>,
+        arguments: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let Some(mut span) = self.lane.borrow_mut(py).0.take() else { return work(self.steps.bind(py)) };
+        let (py, method) = (method.py(), self.steps.bind(method.py()).getattr(method)?);
+        let Some(mut span) = self.lane.borrow_mut(py).0.take() else { return gil::call(&method, arguments) };
         strand::join(py);
-        let result = span.resume(|| work(self.steps.bind(py)));
+        let result = span.resume(|| gil::call(&method, arguments));
         self.lane.borrow_mut(py).0 = Some(span);
         result
     }
@@ -109,16 +110,16 @@ impl Driven {
     }
 
     fn send<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        self.resume(value.py(), |steps| steps.call_method1(intern!(value.py(), "send"), (value,)))
+        self.resume(intern!(value.py(), "send"), &PyTuple::new(value.py(), [value])?)
     }
 
     #[pyo3(signature = (*exception))]
     fn throw<'py>(&self, exception: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        self.resume(exception.py(), |steps| steps.call_method1("throw", exception))
+        self.resume(intern!(exception.py(), "throw"), exception)
     }
 
     fn close<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.resume(py, |steps| steps.call_method0("close"))
+        self.resume(intern!(py, "close"), &PyTuple::empty(py))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

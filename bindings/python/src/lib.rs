@@ -7,10 +7,12 @@ mod calls;
 mod device;
 mod function;
 mod gil;
+mod handle;
 mod lane;
 mod request;
 mod sites;
 mod span;
+mod stay;
 mod strand;
 mod transfer;
 mod value;
@@ -33,11 +35,11 @@ mod _native {
     #[pymodule_export]
     use crate::calls::implement;
     #[pymodule_export]
+    use crate::handle::StepHandle;
+    #[pymodule_export]
     use crate::lane::{Lane, Site};
     #[pymodule_export]
     use crate::request::{Member, Request};
-    #[pymodule_export]
-    use crate::span::StepHandle;
     use crate::value::{Text, with_value};
     #[pymodule_export]
     use crate::{device::Device, transfer::Transfer};
@@ -113,7 +115,7 @@ mod _native {
 
         // A collection must not be the first use: the program may yet set the variables.
         if phase == "start" && foreign::is_in_use() {
-            return OPEN.set(crate::span::begin(info.py(), &SITE, Values::NONE));
+            return OPEN.set(crate::stay::begin(info.py(), &SITE, Values::NONE));
         }
         if let span @ 1.. = OPEN.take() {
             for key in ["generation", "collected"] {

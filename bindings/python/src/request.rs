@@ -2,9 +2,10 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyString, PyType};
+use pyo3::types::{PyList, PyString, PyTuple, PyType};
 use tickline::__private::foreign::{self, Value};
 
+use crate::gil;
 use crate::value::{Text, text, with_value};
 
 /// One request to the server, by its id: text or an integer. It is only a name, so it can be made again anywhere.
@@ -128,7 +129,7 @@ pub(crate) fn with_members<T>(
     let py = members.py();
     let list = match members.cast::<PyList>() {
         Ok(list) => list.clone(),
-        Err(_) => py.get_type::<PyList>().call1((members,))?.cast_into()?,
+        Err(_) => gil::call(&py.get_type::<PyList>(), &PyTuple::new(py, [members])?)?.cast_into()?,
     };
     let (request, member) = (py.get_type::<Request>().as_type_ptr(), py.get_type::<Member>().as_type_ptr());
     let mut failure = None;

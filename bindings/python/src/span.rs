@@ -12,13 +12,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 use tickline::__private::Site;
 use tickline::__private::foreign::{self, Value, Values};
-use tickline::{EnteredStep, Step};
-use tickline_device::{DeviceSpan, cuda};
 
 use crate::gil::{self, Arguments, GilCell, answer, none};
-use crate::transfer::Leg;
+use crate::handle::StepHandle;
+use crate::stay::{Role, Stay};
 use crate::value::{Text, type_name, with_value};
-use crate::{device, request, strand};
+use crate::{request, strand};
 
 pub(crate) const EXCEPTION: &str = "exception";
 const MAX_SPARE: usize = 64;
@@ -26,15 +25,6 @@ const MAX_SPARE: usize = 64;
 static TYPE: GilCell<*mut ffi::PyTypeObject> = GilCell::new(std::ptr::null_mut());
 /// Objects with no reference, whose `state` is still valid.
 static SPARE: GilCell<Vec<*mut Span>> = GilCell::new(Vec::new());
-
-#[derive(Clone, Copy)]
-pub(crate) enum Role {
-    Span,
-    Step(u64),
-    /// Without a stream, it is on the current one.
-    Device(Option<usize>),
-    Transfer(tickline::Transfer, Leg),
-}
 
 #[repr(C)]
 struct Span {
@@ -48,54 +38,9 @@ struct State {
     role: Role,
     values: Values,
     /// `None` outside `with`.
-    open: Option<Open>,
+    open: Option<Stay>,
     /// Where it has been entered again before it was left.
-    outer: Vec<Open>,
-}
-
-struct Open {
-    /// 0 if it is not being recorded.
-    id: u64,
-    /// What ends it, if it is more than a span.
-    guard: Option<Box<OnThread<Guard>>>,
-}
-
-enum Guard {
-    Step(Step),
-    Device(#[expect(dead_code, reason = "it acts when it is dropped")] DeviceSpan),
-}
-
-/// A guard that belongs to its thread. Python may drop it on any.
-struct OnThread<T> {
-    guard: T,
-    thread: usize,
-}
-
-impl<T> OnThread<T> {
-    fn new(guard: T) -> Self {
-        Self { guard, thread: foreign::thread() }
-    }
-
-    /// Returns `false` if this is not its thread.
-    fn release(self, py: Python<'_>) -> bool {
-        let is_home = self.thread == foreign::thread();
-        if is_home {
-            strand::join(py)
-        } else {
-            std::mem::forget(self.guard)
-        }
-        is_home
-    }
-}
-
-/// Returns the span's id, or 0 if it is not being recorded.
-#[inline(always)]
-pub(crate) fn begin(py: Python<'_>, site: &'static Site, values: &Values) -> u64 {
-    if !site.is_open() {
-        return 0;
-    }
-    strand::join(py);
-    foreign::begin(site, values)
+    outer: Vec<Stay>,
 }
 
 /// Its message may hold a user's text, so only its type is recorded.
@@ -167,18 +112,12 @@ unsafe extern "C" fn enter_or_exit(
         let py = arguments.py;
         match arguments.len() {
             0 => {
-                let is_on = state(this).site.is_open();
-                if is_on {
-                    strand::join(py);
-                }
-                let stream = match state(this).role {
-                    Role::Device(stream) if is_on => stream.or_else(device::current_stream),
-                    _ => None,
-                };
-                state(this).enter(is_on, stream);
+                let role = state(this).site.is_open().then(|| Role::prepare(state(this).role, py));
+                state(this).enter(role);
                 Ok(Bound::from_borrowed_ptr(py, this))
             }
             3 => {
+                find_own_stay(py, this);
                 if let Some(open) = state(this).take_innermost() {
                     if !arguments.get(0).is_none() {
                         foreign::record(open.id, EXCEPTION, exception(arguments.get(0).as_ptr()));
@@ -194,33 +133,15 @@ unsafe extern "C" fn enter_or_exit(
 
 impl State {
     #[inline(always)]
-    fn enter(&mut self, is_on: bool, stream: Option<usize>) {
-        let guarded = |id, guard| Open { id, guard: Some(Box::new(OnThread::new(guard))) };
-        let plain = |id| Open { id, guard: None };
-        let open = match (self.role, stream) {
-            _ if !is_on => plain(0),
-            (Role::Span, _) | (Role::Device(_), None) => plain(foreign::begin(self.site, &self.values)),
-            (Role::Device(_), Some(stream)) => {
-                let id = foreign::begin(self.site, &self.values);
-                // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
-                guarded(
-                    id,
-                    Guard::Device(unsafe {
-                        cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream))
-                    }),
-                )
-            }
-            (Role::Step(number), _) => foreign::step(self.site, number, &self.values)
-                .map_or(plain(0), |(id, step)| guarded(id, Guard::Step(step))),
-            (Role::Transfer(transfer, leg), _) => plain(foreign::into_id(leg.begin(transfer))),
-        };
+    fn enter(&mut self, role: Option<Role>) {
+        let open = role.map_or_else(Stay::default, |role| Stay::begin(role, self.site, &self.values));
         if let Some(outer) = self.open.replace(open) {
             self.outer.push(outer);
         }
     }
 
     #[inline(always)]
-    fn take_innermost(&mut self) -> Option<Open> {
+    fn take_innermost(&mut self) -> Option<Stay> {
         std::mem::replace(&mut self.open, self.outer.pop())
     }
 
@@ -229,12 +150,23 @@ impl State {
     }
 }
 
-impl Open {
-    #[inline(always)]
-    fn end(self, py: Python<'_>) {
-        if !self.guard.is_some_and(|guard| guard.release(py)) && self.id != 0 {
-            strand::join(py);
-            foreign::end(self.id);
+/// Where several tasks or threads are in one span at once, makes the caller's stay the innermost.
+///
+/// # Safety
+///
+/// It must be a `Span`.
+#[inline(always)]
+unsafe fn find_own_stay(py: Python<'_>, span: *mut ffi::PyObject) {
+    // SAFETY: as the caller says. The state is not borrowed while the task is looked up.
+    unsafe {
+        if state(span).outer.is_empty() {
+            return;
+        }
+        strand::join(py);
+        let (State { open, outer, .. }, is_own) = (state(span), |stay: &Stay| stay.place == foreign::place());
+        if let Some(place) = outer.iter().rposition(is_own).filter(|_| !open.as_ref().is_some_and(is_own)) {
+            let own = outer.remove(place);
+            outer.extend(open.replace(own));
         }
     }
 }
@@ -242,8 +174,8 @@ impl Open {
 unsafe extern "C" fn free(this: *mut ffi::PyObject) {
     /// For one that was entered by hand, and never left. An exception may be on its way, and must be kept.
     #[cold]
-    fn end(open: Open) {
-        Python::attach(|py| {
+    fn end(py: Python<'_>, open: Stay) {
+        gil::attached(py, |py| {
             let error = PyErr::take(py);
             open.end(py);
             error.into_iter().for_each(|error| error.restore(py));
@@ -253,7 +185,7 @@ unsafe extern "C" fn free(this: *mut ffi::PyObject) {
     // SAFETY: CPython calls once, with the GIL, for a `Span` that nothing refers to.
     unsafe {
         while let Some(open) = state(this).take_innermost() {
-            end(open);
+            end(Python::assume_attached(), open);
         }
         let (kind, spare) = (ffi::Py_TYPE(this), SPARE.get(Python::assume_attached()));
         if spare.len() < MAX_SPARE {
@@ -275,7 +207,9 @@ fn look<T>(span: &Bound<'_, PyAny>, look: impl FnOnce(&State) -> T) -> PyResult<
     // SAFETY: it is used as a `Span` only if it is one, and no `look` runs Python code.
     unsafe {
         let is_span = span.get_type_ptr() == *TYPE.get(span.py());
-        is_span.then(|| look(state(span.as_ptr()))).ok_or_else(|| PyTypeError::new_err("expected a span"))
+        is_span
+            .then(|| (find_own_stay(span.py(), span.as_ptr()), look(state(span.as_ptr()))).1)
+            .ok_or_else(|| PyTypeError::new_err("expected a span"))
     }
 }
 
@@ -304,41 +238,7 @@ fn requests(span: &Bound<'_, PyAny>, members: &Bound<'_, PyAny>) -> PyResult<()>
 /// For a step: something with which other threads and tasks join it.
 #[pyfunction]
 fn handle(span: &Bound<'_, PyAny>) -> PyResult<StepHandle> {
-    let step = look(span, |state| match &state.open.as_ref()?.guard.as_ref()?.guard {
-        Guard::Step(step) => Some(step.handle()),
-        Guard::Device(_) => None,
-    })?;
-    Ok(StepHandle { step })
-}
-
-/// Joins a step inside `with`.
-#[pyclass(frozen, module = "tickline")]
-pub(crate) struct StepHandle {
-    step: Option<tickline::StepHandle>,
-}
-
-thread_local! {
-    /// Each with the address of its handle. Any number of threads and tasks may be inside one handle.
-    static JOINED: std::cell::RefCell<Vec<(usize, OnThread<EnteredStep>)>> = const { std::cell::RefCell::new(Vec::new()) };
-}
-
-#[pymethods]
-impl StepHandle {
-    fn __enter__(&self, py: Python<'_>) {
-        if let Some(step) = self.step {
-            strand::join(py);
-            JOINED
-                .with_borrow_mut(|joined| joined.push((std::ptr::from_ref(self).addr(), OnThread::new(step.enter()))));
-        }
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) {
-        let is_own = |(handle, _): &(usize, _)| *handle == std::ptr::from_ref(self).addr();
-        let entered =
-            JOINED.with_borrow_mut(|joined| joined.iter().rposition(is_own).map(|place| joined.remove(place)));
-        entered.map(|(_, entered)| entered.release(py));
-    }
+    look(span, |state| state.open.as_ref()?.handle()).map(StepHandle)
 }
 
 unsafe extern "C" fn give_span(

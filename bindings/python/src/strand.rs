@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tickline::__private::foreign;
 
-use crate::gil::GilCell;
+use crate::gil::{GilCell, attached};
 
 /// All the objects are leaked.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ fn current_task(py: Python<'_>) -> u64 {
             }
         }
     }
-    let task = Python::attach(|py| ask(py, &mut state).ok().flatten());
+    let task = attached(py, |py| ask(py, &mut state).ok().flatten());
     // SAFETY: it is only stored to.
     unsafe { *STATE.get(py) = state };
     task.unwrap_or(0)

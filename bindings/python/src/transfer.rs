@@ -7,8 +7,8 @@ use tickline::__private::foreign::ANYTHING;
 use tickline::Stage;
 
 use crate::request::Count;
-use crate::span::{self, Role};
-use crate::strand;
+use crate::span;
+use crate::stay::{self, Role};
 
 /// A span of a transfer that is still to begin.
 #[derive(Clone, Copy)]
@@ -82,13 +82,13 @@ impl Transfer {
 
     /// The receiver is about to write an acknowledgement.
     fn reply(&self, py: Python<'_>) {
-        strand::join(py);
+        stay::arrive(py);
         self.0.reply();
     }
 
     /// The sender has read the acknowledgement.
     fn acknowledged(&self, py: Python<'_>) {
-        strand::join(py);
+        stay::arrive(py);
         self.0.acknowledged();
     }
 

@@ -8,6 +8,8 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use pyo3::{Borrowed, ffi};
 use tickline::__private::foreign::Value;
 
+use crate::gil::attached;
+
 /// A `str`, even one with lone surrogates, which a client can send.
 pub(crate) struct Text<'py>(Bound<'py, PyString>);
 
@@ -36,7 +38,7 @@ pub(crate) fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
         }
         ffi::PyErr_Clear();
     }
-    Python::attach(|_| string.to_string_lossy().into_owned().into())
+    attached(string.py(), |_| string.to_string_lossy().into_owned().into())
 }
 
 /// # Safety
@@ -63,7 +65,7 @@ pub(crate) fn with_value<T>(object: &Bound<'_, PyAny>, take: impl FnOnce(Value<'
     } else {
         // SAFETY: the object keeps its type alive.
         let name = unsafe { type_name(object.get_type_ptr()) };
-        match Python::attach(|_| numpy_scalar(object, name)) {
+        match attached(object.py(), |_| numpy_scalar(object, name)) {
             Some(value) => take(value),
             None => take(Value::Text(&format!("<{name}>"))),
         }
@@ -79,7 +81,9 @@ fn integer(object: &Bound<'_, PyAny>) -> Value<'static> {
         return Value::Signed(number);
     }
     let huge = f64::INFINITY.copysign(overflow.into());
-    Python::attach(|_| object.extract().map_or_else(|_| Value::F64(object.extract().unwrap_or(huge)), Value::Unsigned))
+    attached(object.py(), |_| {
+        object.extract().map_or_else(|_| Value::F64(object.extract().unwrap_or(huge)), Value::Unsigned)
+    })
 }
 
 fn numpy_scalar(object: &Bound<'_, PyAny>, type_name: &str) -> Option<Value<'static>> {

@@ -126,3 +126,19 @@ def test_thousands_of_tasks_on_two_loops_and_cancellation(program):
     assert (run.row("request")["count"], run.row("part")["count"], run.row("forever")["cancelled"]) == (4000, 12000, 2)
     assert "".join(run.trace.outline()).count("request(part part part)") == 4000
     assert [it["args"]["exception"] for it in run.trace.all("waiting")] == ["CancelledError"] * 2
+
+
+def test_one_span_object_in_two_tasks_keeps_their_ends_apart(program):
+    run = program.run("""
+        import asyncio, tickline
+        shared = tickline.span("shared")
+        async def stay(name, turns):
+            with shared:
+                for _ in range(turns): await asyncio.sleep(0)
+                shared.record("name", name)
+        async def main(): await asyncio.gather(stay("first", 1), stay("second", 5))
+        asyncio.run(main())
+    """)
+    first, second = run.trace.all("shared")
+    assert (first["args"]["name"], second["args"]["name"]) == ("first", "second")
+    assert first["ts"] + first["dur"] < second["ts"] + second["dur"]

@@ -126,3 +126,27 @@ def test_generators_keep_their_protocol(program):
         True,
         True,
     ]
+
+
+def test_signatures_and_binding_stay_as_they_were(program):
+    source = """
+        import asyncio, inspect, tickline
+
+        class Base:
+            @tickline.profile_span
+            def __init_subclass__(cls, tag="none"): cls.tag = tag
+            @tickline.profile_span
+            def __class_getitem__(cls, item): return item
+            @tickline.profile_span
+            def __new__(cls): return super().__new__(cls)
+            async def fetch(self, *more): return more
+            @tickline.profile_span
+            def items(self, count=2): yield from range(count)
+
+        class Child(Base, tag="child"):
+            borrowed = tickline.profile_span(Base().fetch)
+
+        print(Child.tag, Child[3], type(Child().__new__(Child)), asyncio.run(Child().borrowed()))
+        print(inspect.getfullargspec(Base.items), Base().items().__qualname__, inspect.iscoroutinefunction(Child.borrowed))
+    """
+    assert program.run(source).stdout == program.run(source.replace("tickline.profile_span", "(lambda it: it)")).stdout

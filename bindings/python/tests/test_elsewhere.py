@@ -1,5 +1,7 @@
 """Devices and other processes."""
 
+import pytest
+
 TORCH = """
     from types import SimpleNamespace as Has
     uses_cuda = False
@@ -78,17 +80,22 @@ def test_a_transfer_links_two_processes(program):
     assert '"deserialize"' in (program.home / "cut.json").read_text()
 
 
-def test_a_garbage_collection_is_the_first_finding(program):
-    run = program.run("""
-        import gc, time, tickline
+@pytest.mark.parametrize("where", ["inside", "thread", "between"])
+def test_a_garbage_collection_is_the_first_finding(program, where):
+    run = program.run(f"""
+        import gc, threading, time, tickline
         gc.disable()
-        junk = [[] for _ in range(5_000_000)]
+        junk, request = [[] for _ in range(5_000_000)], tickline.Request("a")
+        request.arrived(1)
         for number in range(40):
             with tickline.step("decode", number), tickline.span("sample"):
                 time.sleep(0.002)
-                if number == 20:
-                    gc.collect()
+                if (number, "{where}") == (20, "inside"): gc.collect()
+                if (number, "{where}") == (20, "thread"): (thread := threading.Thread(target=gc.collect)).start(); thread.join()
+            if (number, "{where}") == (20, "between"): gc.collect()
+            request.tokens(1)
+        request.finished()
     """)
     first = run.report["findings"][0]
-    assert (first["cause"], first["step"]) == ("garbage_collection", 20)
+    assert first["cause"] == "garbage_collection"
     assert abs(first["causes_ms"]["garbage_collection"] * 1000 / run.trace.all("gc")[0]["dur"] - 1) < 0.2

@@ -1,3 +1,6 @@
+import json
+import sys
+
 import pytest
 
 
@@ -240,3 +243,64 @@ def test_torch_compile_sees_through_it(program):
     """)
     assert run.stdout == "4\n"
     assert len(run.trace.all("outside")) == 12
+
+
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_the_interpreter_ends_cleanly_whatever_is_under_way(program, setting):
+    source = """
+        import asyncio, contextlib, threading, time, tickline
+
+        @tickline.profile_span
+        async def serve():
+            while True: time.sleep(0.001)
+
+        @tickline.profile_span
+        def items():
+            while True: time.sleep(0.001)
+            yield
+
+        def name_members():
+            with tickline.span("naming") as span: span.requests(items.__wrapped__())
+
+        class Late:
+            @tickline.profile_span
+            def __del__(self, event=tickline.event): event("late", thing=self, text="\\ud800")
+
+        late, stack = Late(), contextlib.ExitStack()
+        for work in (lambda: asyncio.run(serve()), lambda: next(items()), name_members):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+        stack.enter_context(tickline.span("never left"))
+    """
+    assert "panic" not in program.run(source, TICKLINE=setting).stderr
+    alone = source.replace("threading.Thread(target=work, daemon=True).start()", "pass")
+    assert "panic" not in program.run(alone, TICKLINE=setting).stderr
+
+
+def test_a_step_that_another_thread_leaves_lets_go_of_its_own(program):
+    source = """
+        import threading, tickline
+        step = tickline.step("decode", 1).__enter__()
+        thread = threading.Thread(target=step.__exit__, args=[None] * 3)
+        thread.start(); thread.join()
+        tickline.event("after")
+    """
+    run = program.run(source, TICKLINE_EVERY_STEPS="4")
+    assert run.trace.fields("after") == {} and run.row("decode")["count"] == 1
+
+
+def test_all_the_processes_of_one_run_are_read_together(program):
+    source = """
+        import multiprocessing, time, tickline
+        def work(done):
+            for _ in range(50): tickline.event("work")
+            done.set(); time.sleep(60)
+        if __name__ == "__main__":
+            for is_last in (False, True):
+                done = multiprocessing.Event()
+                child = multiprocessing.Process(target=work, args=[done], daemon=True)
+                child.start(); done.wait()
+                is_last or (child.terminate(), child.join())
+    """
+    program.tickline("run", "--", sys.executable, program.write("main.py", source))
+    assert json.loads(program.tickline("report", "--json").stdout)["events"][0]["count"] == 100

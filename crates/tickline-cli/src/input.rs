@@ -93,7 +93,7 @@ fn find(path: &Path) -> Result<Vec<Capture>> {
     }
 }
 
-/// The capture that ended last, and those that overlap it or each other.
+/// The capture that ended last, those that overlap it or each other, and the rest of their `tickline run`.
 fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
     captures.sort_by_key(|capture| capture.wall_ns().end);
     let mut taken = Vec::new();
@@ -102,6 +102,9 @@ fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
         since = since.min(capture.wall_ns().start);
         taken.push(capture);
     }
+    let runs: BTreeSet<_> =
+        taken.iter().map(|capture| capture.header.run.clone()).filter(|run| !run.is_empty()).collect();
+    taken.extend(captures.extract_if(.., |capture| runs.contains(&capture.header.run)));
     // A host whose clock is behind seems to have ended before the others began.
     let is_behind = |capture: &Capture, taken: &[Capture]| {
         let is_near = capture.wall_ns().end.saturating_add(MAX_SKEW_NS) >= since;

@@ -8,7 +8,7 @@ use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
 use crate::devices::{Devices, Use};
 use crate::explain::{Peers, Stalls};
 use crate::hops::{Exposed, Hops};
-use crate::names::Names;
+use crate::names::{Names, Nature};
 use crate::ranks::Ranks;
 use crate::requests::{Requests, Tally, View};
 use crate::serving::{Limits, Totals};
@@ -108,6 +108,9 @@ impl Sink for Analysis<'_> {
             return;
         }
         let name = self.spans.add(slice, &mut self.names);
+        if self.names[name].nature == Nature::Collecting {
+            self.requests.totals.stalls.add_collection(slice);
+        }
         slice.on_device.inspect(|facts| self.of_steps.devices.add(slice, facts));
         slice.passage().inspect(|&passage| self.of_steps.hops.add(slice, passage));
         if let Some(step) = self.steps.add(slice, name, &self.names) {

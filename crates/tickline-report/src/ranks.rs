@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 use serde::Serialize;
+use tickline_timeline::Batch;
 
 use crate::distribution::Distribution;
 use crate::steps::Step;
@@ -25,6 +26,7 @@ struct Share {
     process: usize,
     own_ns: u64,
     wait_ns: u64,
+    batch: Batch,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +86,12 @@ impl Ranks {
         }
         let shares =
             self.waiting.entry(key).or_insert_with(|| (self.order.push_back((step.time.end, key)), Vec::new()).1);
-        shares.push(Share { process: step.process, own_ns: step.own_ns(), wait_ns: step.others_wait_ns });
+        shares.push(Share {
+            process: step.process,
+            own_ns: step.own_ns(),
+            wait_ns: step.others_wait_ns,
+            batch: step.batch,
+        });
     }
 
     pub(crate) fn settle(&mut self, now: u64) {
@@ -100,7 +107,11 @@ impl Ranks {
     }
 
     fn decide(&mut self, key @ (_, name, number): Key) -> Option<()> {
-        let mut shares = self.waiting.remove(&key).filter(|shares| shares.len() > 1)?;
+        // Replicas count their steps alike too, but have batches of their own and wait for nobody.
+        let are_ranks = |shares: &Vec<Share>| {
+            shares.iter().any(|it| it.wait_ns > 0) || shares.iter().all(|it| it.batch == shares[0].batch)
+        };
+        let mut shares = self.waiting.remove(&key).filter(|shares| shares.len() > 1 && are_ranks(shares))?;
         shares.iter().for_each(|share| self.standings.entry((name, share.process)).or_default().steps += 1);
         shares.sort_unstable_by_key(|share| share.own_ns);
         let last = shares.pop()?;

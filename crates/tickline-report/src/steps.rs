@@ -32,7 +32,6 @@ pub(crate) struct Step {
     pub(crate) is_prefill: bool,
     /// By name, the self time of its spans, and under its own name its own.
     pub(crate) parts: Vec<(u32, u64)>,
-    pub(crate) collecting_ns: u64,
     pub(crate) device_wait_ns: u64,
     /// In the spans of collectives, or waiting for transfers.
     pub(crate) others_wait_ns: u64,
@@ -74,10 +73,8 @@ impl Steps {
             return self.current.work.extend(is_whole.then_some((slice.time, on_device.launch_delay_ns)));
         }
         let ns = if slice.site.kind == SiteKind::Step { slice.time.duration() } else { slice.self_ns };
-        match names[name].nature {
-            Nature::Work => {}
-            Nature::Collecting => self.current.collecting_ns = self.current.collecting_ns.saturating_add(ns),
-            Nature::Communicating => self.current.others_wait_ns = self.current.others_wait_ns.saturating_add(ns),
+        if names[name].nature == Nature::Communicating {
+            self.current.others_wait_ns = self.current.others_wait_ns.saturating_add(ns);
         }
         self.add_part(name, ns);
     }
@@ -123,7 +120,7 @@ impl Steps {
         let (next, step) = (&mut self.current, &mut self.ended);
         next.parts.clear();
         next.work.clear();
-        (next.collecting_ns, next.others_wait_ns, self.key) = (0, 0, None);
+        (next.others_wait_ns, self.key) = (0, None);
 
         (step.process, step.run, step.name, step.number) = (slice.process.index, slice.process.run, name, own.number);
         (step.time, step.is_sampled, step.has_inside) = (slice.time, is_sampled, is_sampled || slice.is_kept);

@@ -17,7 +17,7 @@ use crate::request::record_members;
 use crate::site::Site;
 pub use crate::site::{ANYTHING, is_recording};
 use crate::step::{Scope, StepNumber};
-use crate::{Level, Member, Span, Step, os, settings};
+use crate::{EnteredStep, Level, Member, Span, Step, os, settings};
 
 /// What a step's number and `sampled` take, and a little for fields that find no room.
 const SPARE_BYTES: usize = 256;
@@ -162,6 +162,17 @@ pub fn members(span: u64, members: impl IntoIterator<Item = Member>) {
 #[inline]
 pub fn thread() -> usize {
     std::ptr::from_ref(local()).addr()
+}
+
+/// The thread and its strand.
+#[inline]
+pub fn place() -> (usize, u64) {
+    (thread(), local().strand())
+}
+
+/// Ends a step on another thread than its own, which stays inside it until it drops the result.
+pub fn end_elsewhere(step: Step) -> EnteredStep {
+    step.end_leaving_scope()
 }
 
 /// Says which strand the thread runs from here on: a task of an event loop, by any number that no other live one has, or 0

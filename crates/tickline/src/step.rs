@@ -101,6 +101,11 @@ impl Step {
         }
     }
 
+    pub(crate) fn end_leaving_scope(self) -> EnteredStep {
+        drop((self.metered, self.ticket));
+        self.entered
+    }
+
     #[inline(always)]
     pub(crate) fn id(&self) -> u64 {
         self.metered.span.id()

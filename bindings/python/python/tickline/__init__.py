@@ -3,7 +3,7 @@
 Mark the code, run it with `TICKLINE=1`, and open the `chrome_tracing.json` whose path it prints.
 """
 
-from . import _process
+from . import _process, _torch  # noqa: F401 (the native code calls it, and must not have to import it)
 from ._calls import counter, device_span, event, span, step
 from ._decorator import profile_span
 from ._native import (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
+from types import MethodType
 from typing import overload
 
 from ._forwarding import forwarding
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 # The flags of `inspect`, which takes longer to import than all of this package.
 _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+
+# Python makes these class or static methods, but only if they are real functions.
+_IMPLICITLY_BOUND = ("__init_subclass__", "__class_getitem__", "__new__")
 
 # A site is never freed, and a function inside another is decorated anew at each call of that.
 _site = cache(Site)
@@ -53,14 +57,29 @@ def profile_span(function: Any = None, /, *, name: str | None = None, domain: st
     code = getattr(inner, "__code__", None)
     file, line, flags = (code.co_filename, code.co_firstlineno, code.co_flags) if code else ("", 0, 0)
     site = _site(name or getattr(inner, "__name__", type(inner).__name__), domain, level, file, line)
+    wrapper = _wrap(site, function, flags)
+    if isinstance(function, partial | MethodType) or not hasattr(type(function), "__get__"):
+        # What is not a function does not bind to an instance, and must not begin to.
+        return update_wrapper(_Unbound(wrapper), function)
+    if getattr(function, "__name__", None) in _IMPLICITLY_BOUND:
+        return update_wrapper(lambda *args, **kwargs: wrapper(*args, **kwargs), function)
+    return wrapper
+
+
+class _Unbound(partial):  # type: ignore[type-arg]
+    """A `partial` binds from Python 3.14 on."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Unbound:
+        return self
+
+
+def _wrap(site: Site, function: Callable[..., Any], flags: int) -> Callable[..., Any]:
     if flags & _COROUTINE:
         return update_wrapper(_coroutine(site, function), function)
     if flags & _ASYNC_GENERATOR:
         return update_wrapper(_async_generator(site, function), function)
-    driver = _generator(site, function, flags) if flags & _GENERATOR else None
-    wrapper = shown_as_relay(update_wrapper(site.wrap(function, driver), function), function, driver is not None)
-    # What is not a function does not bind to an instance, and must not begin to.
-    return wrapper if hasattr(type(function), "__get__") else update_wrapper(partial(wrapper), function)
+    driver = update_wrapper(_generator(site, function, flags), function) if flags & _GENERATOR else None
+    return shown_as_relay(update_wrapper(site.wrap(function, driver), function), function, driver is not None)
 
 
 def _coroutine(site: Site, function: Callable[..., Any]) -> Callable[..., Any]:

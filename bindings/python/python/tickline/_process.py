@@ -24,7 +24,7 @@ def attach() -> None:
     _native.name_program(program())
     gc.callbacks.append(_native.on_collection)
     _finish_before_exit()
-    when_imported("multiprocessing.process", _settle_before_terminate)
+    when_imported("multiprocessing.popen_fork", _settle_before_terminate)
 
 
 def program() -> str:
@@ -54,8 +54,8 @@ def _finish_before_exit() -> None:
 
 
 def _settle_before_terminate(module: ModuleType) -> None:
-    """`with Pool()` ends by killing its workers, which have had no time to write what they did last."""
-    terminate = module.BaseProcess.terminate
+    """`with Pool()` kills its workers, and exit the daemonic children, before they can write what they did last."""
+    terminate = module.Popen.terminate
     settled_at = float("-inf")
 
     @wraps(terminate)
@@ -66,4 +66,4 @@ def _settle_before_terminate(module: ModuleType) -> None:
         terminate(process)
         settled_at = time.monotonic()
 
-    module.BaseProcess.terminate = settle_and_terminate
+    module.Popen.terminate = settle_and_terminate

@@ -157,13 +157,20 @@ fn a_slow_rank_always_and_once() {
     let found = findings(ranks(Odd { forward: 30, ..slow }, Odd { all_reduce: 30, ..waiting }, |number| number == 50));
     assert_only(&found, "computing", Some("forward"), 30.0);
     assert_eq!(found[0]["process"], "script (pid 2)");
-    // Where only a rank that waits was recorded.
-    assert_only(
-        &findings([Server::new(1).run(at(50, Odd { all_reduce: 30, ..waiting }))]),
-        "rank",
-        Some("all_reduce"),
-        30.0,
-    );
+    // Where the other rank was held up between its steps, and where none was recorded.
+    let waits = || Server::new(1).run(at(50, Odd { all_reduce: 30, ..waiting }));
+    assert_only(&findings([waits(), Server::new(1).run(|_| Odd::default())]), "rank", Some("all_reduce"), 30.0);
+    assert_only(&findings([waits()]), "off_cpu", Some("all_reduce"), 30.0);
+}
+
+#[test]
+fn replicas_with_other_batches_are_no_slow_ranks() {
+    let replica = |batch: u32| {
+        let mut server = Server::new(1);
+        server.sites[2] = server.script.site(SiteKind::Span, "norm");
+        server.run(|_| Odd { batch, forward: batch.into(), ..Odd::default() })
+    };
+    assert_eq!(findings([replica(2), replica(8)]), [] as [Value; 0]);
 }
 
 /// Two requests that get a token from each step, apart from what `between` puts in before the 100th.

@@ -132,7 +132,7 @@ pub(crate) fn findings(
 ) -> Vec<Finding> {
     let slow = peers.slow_steps();
     let (mut findings, told) = serving.map(|serving| stalls.findings(serving, &slow, labels)).unwrap_or_default();
-    findings.extend(slow_steps::findings(&slow, &told, peers, &ranks.worst, labels));
+    findings.extend(slow_steps::findings(&slow, &told, &slow_steps::Known { peers, stalls, ranks, labels }));
     findings.extend(standing::device_waits(spans, peers, labels));
     findings.extend(standing::slow_ranks(ranks, peers, labels));
     findings.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms));

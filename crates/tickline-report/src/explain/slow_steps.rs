@@ -3,9 +3,9 @@
 use tickline_timeline::Interval;
 
 use super::peers::Slow;
-use super::{Cause, Finding, Peers, command, merge, millis, overlap};
+use super::{Cause, Finding, Peers, Stalls, command, merge, millis, overlap};
 use crate::Labels;
-use crate::ranks::Straggle;
+use crate::ranks::Ranks;
 use crate::steps::Step;
 
 /// Losing the core for less is a time slice or two, which happens on any shared machine.
@@ -17,20 +17,25 @@ const VOLUNTARY: usize = 1;
 const INVOLUNTARY: usize = 2;
 const MAJOR_FAULTS: usize = 4;
 
+/// What is known of the whole run.
+pub(super) struct Known<'a> {
+    pub(super) peers: &'a Peers,
+    pub(super) stalls: &'a Stalls,
+    pub(super) ranks: &'a Ranks,
+    pub(super) labels: &'a Labels<'a>,
+}
+
 /// `told` are the stalls that a request's finding has put down to a prefill.
-pub(super) fn findings(
-    slow: &[Slow<'_>],
-    told: &[Interval],
-    peers: &Peers,
-    straggles: &[Straggle],
-    labels: &Labels<'_>,
-) -> Vec<Finding> {
+pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) -> Vec<Finding> {
     let is_told = |slow: &&Slow<'_>| {
         slow.step.is_prefill && told.iter().any(|&stall| 2 * overlap(stall, slow.step.time) > slow.step.time.duration())
     };
     let straggler = |step: &Step| {
-        let straggle =
-            straggles.iter().find(|it| (it.name, it.number) == (step.name, step.number) && it.process != step.process);
+        let straggle = known
+            .ranks
+            .worst
+            .iter()
+            .find(|it| (it.name, it.number) == (step.name, step.number) && it.process != step.process);
         straggle.map(|straggle| straggle.process)
     };
     let is_slow_itself = |process, like: &Step| {
@@ -38,7 +43,7 @@ pub(super) fn findings(
     };
     let case = |one: &Slow<'_>| {
         let straggler = straggler(one.step);
-        let finding = explain(one, peers, straggler, labels)?;
+        let finding = explain(one, straggler, known)?;
         // The rank that was waited for has a finding of its own, with the real cause.
         let is_echo =
             finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
@@ -61,7 +66,7 @@ fn culprit(slow: &Slow<'_>) -> Option<(u32, f64)> {
 }
 
 /// Causes that have spans of their own come first, as the thread's CPU time cannot tell them from the rest.
-fn divide(slow: &Slow<'_>, peers: &Peers) -> Vec<(Cause, f64)> {
+fn divide(slow: &Slow<'_>, Known { peers, stalls, ranks, labels }: &Known<'_>) -> Vec<(Cause, f64)> {
     let mut left = slow.excess_ns();
     let mut take = |cause, ns: Option<f64>| {
         let ns = ns.unwrap_or(0.0).clamp(0.0, left);
@@ -72,9 +77,14 @@ fn divide(slow: &Slow<'_>, peers: &Peers) -> Vec<(Cause, f64)> {
         return vec![take(Cause::Prefill, Some(f64::MAX))];
     }
     let inside = |figure: fn(&Step) -> u64| slow.excess_of(|step| step.has_inside.then(|| figure(step)));
-    let collecting = take(Cause::GarbageCollection, inside(|step| step.collecting_ns));
+    let collecting = take(
+        Cause::GarbageCollection,
+        slow.excess_of(|step| Some(stalls.collecting_ns(labels.pid(step.process), step.time))),
+    );
     let device = take(Cause::Device, inside(|step| step.device_wait_ns));
-    let rank = take(Cause::Rank, inside(|step| step.others_wait_ns));
+    // A name alone does not show that there is another rank.
+    let has_ranks = ranks.standings.contains_key(&(slow.step.name, slow.step.process));
+    let rank = take(Cause::Rank, inside(|step| step.others_wait_ns).filter(|_| has_ranks));
     let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.0[CPU]?)));
     let is_throttled = off_cpu.is_some_and(|ns| peers.throttled_ns(slow.step) >= ns / 2.0);
     let off_cpu =
@@ -83,8 +93,8 @@ fn divide(slow: &Slow<'_>, peers: &Peers) -> Vec<(Cause, f64)> {
     vec![collecting, device, rank, off_cpu, computing]
 }
 
-fn explain(slow: &Slow<'_>, peers: &Peers, straggler: Option<usize>, labels: &Labels<'_>) -> Option<Finding> {
-    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, peers));
+fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, .. }: &Known<'_>) -> Option<Finding> {
+    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, known));
     let largest = parts.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1));
     let (cause, ns) = largest.filter(|&(_, ns)| ns > excess / 3.0).unwrap_or((Cause::Unknown, excess));
     let has_more = |count: usize| slow.excess_of(|step| step.usage.0[count]).is_some_and(|more| more > 0.0);

@@ -1,6 +1,6 @@
 //! The longest waits of requests, in the queue and between their chunks, and what filled them.
 
-use tickline_timeline::{Interval, entry};
+use tickline_timeline::{Interval, Slice, entry};
 
 use super::peers::Slow;
 use super::{Cause, Finding, MIN_EXCESS_NS, command, merge, millis, overlap, quoted};
@@ -11,6 +11,7 @@ use crate::steps::Step;
 
 /// At least so many of the longest are kept.
 const WAITS: usize = 64;
+const COLLECTIONS: usize = 4096;
 const PREFILLS: usize = 50_000;
 /// A wait stands out if it exceeds the typical one by so many typical gaps, or for the queue by so many typical TTFTs.
 const MIN_MULTIPLE: f64 = 2.0;
@@ -67,6 +68,8 @@ pub(crate) struct Stalls {
     gaps: Longest<Wait>,
     queues: Longest<Wait>,
     prefills: Longest<Prefill>,
+    /// Each with its pid. One on any thread stops them all.
+    collections: Longest<(u32, Interval)>,
     /// By process.
     has_steps: Vec<bool>,
 }
@@ -78,6 +81,7 @@ impl Stalls {
             gaps: Longest::new(),
             queues: Longest::new(),
             prefills: Longest::new(),
+            collections: Longest::new(),
             has_steps: Vec::new(),
         }
     }
@@ -95,6 +99,19 @@ impl Stalls {
                 time,
             });
         }
+    }
+
+    #[inline(never)]
+    pub(crate) fn add_collection(&mut self, slice: &Slice<'_>) {
+        self.collections.offer(slice.time.duration(), COLLECTIONS, || (slice.process.pid, slice.time));
+    }
+
+    pub(super) fn collecting_ns(&self, pid: u32, time: Interval) -> u64 {
+        self.collections
+            .iter()
+            .filter(|(other, _)| *other == pid)
+            .map(|&(_, collection)| overlap(collection, time))
+            .sum()
     }
 
     pub(crate) fn add_request(&mut self, view: &View) {
@@ -144,10 +161,12 @@ impl Stalls {
                 .map(Slow::excess_ns)
                 .sum();
             let (preempted_ns, prefill_ns) = ((wait.preempted_ns as f64).min(excess), prefill_ns.min(excess));
+            let collecting_ns = (self.collecting_ns(labels.pid(wait.process), wait.time) as f64).min(excess);
             let (cause, ns) = match () {
                 // A slow step has a finding of its own, with the real cause.
                 () if excess < MIN_EXCESS_NS.max(MIN_MULTIPLE * scale) || 2.0 * in_slow_steps > excess => continue,
                 () if 2.0 * preempted_ns > excess => (Cause::Preempted, preempted_ns),
+                () if 2.0 * collecting_ns > excess => (Cause::GarbageCollection, collecting_ns),
                 () if metric == QUEUE => (Cause::Queued, excess),
                 () if 2.0 * prefill_ns > excess => (Cause::Prefill, prefill_ns),
                 () if excess >= MIN_UNEXPLAINED_NS => (Cause::Unknown, 0.0),
@@ -157,6 +176,7 @@ impl Stalls {
             let why = match cause {
                 Cause::Preempted => format!(": it was preempted for {}", millis(ns)),
                 Cause::Prefill => format!(": it was stalled for {} behind a prefill", millis(ns)),
+                Cause::GarbageCollection => format!(": a Python garbage collection took {}", millis(ns)),
                 Cause::Unknown => ", for no reason that was recorded".to_owned(),
                 _ => String::new(),
             };

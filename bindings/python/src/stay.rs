@@ -1,0 +1,124 @@
+//! One stay in a span, from its `__enter__` to its `__exit__`, which Python may call in any task and on any thread.
+
+use pyo3::prelude::*;
+use tickline::__private::Site;
+use tickline::__private::foreign::{self, Values};
+use tickline::{EnteredStep, Step, StepHandle};
+use tickline_device::{DeviceSpan, cuda};
+
+use crate::gil::GilCell;
+use crate::transfer::Leg;
+use crate::{device, strand};
+
+/// Past so many, the oldest belong to threads that have ended.
+const MAX_LEFT: usize = 1024;
+
+/// The steps that were left on another thread than their own, each with that thread, which is still inside it.
+static LEFT: GilCell<Vec<(usize, EnteredStep)>> = GilCell::new(Vec::new());
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Span,
+    Step(u64),
+    /// Without a stream, it is on the current one.
+    Device(Option<usize>),
+    Transfer(tickline::Transfer, Leg),
+}
+
+impl Role {
+    /// Does all that may run Python code before a stay begins.
+    #[inline(always)]
+    pub(crate) fn prepare(self, py: Python<'_>) -> Self {
+        let role = if let Self::Device(None) = self { Self::Device(device::current_stream(py)) } else { self };
+        arrive(py);
+        role
+    }
+}
+
+/// Called before anything begins.
+#[inline(always)]
+pub(crate) fn arrive(py: Python<'_>) {
+    strand::join(py);
+    // SAFETY: dropping a guard runs no Python code.
+    let left = unsafe { LEFT.get(py) };
+    if !left.is_empty() {
+        left.retain(|&(thread, _)| thread != foreign::thread());
+    }
+}
+
+/// Returns the id of a plain span, or 0 if it is not being recorded.
+#[inline(always)]
+pub(crate) fn begin(py: Python<'_>, site: &'static Site, values: &Values) -> u64 {
+    if !site.is_open() {
+        return 0;
+    }
+    arrive(py);
+    foreign::begin(site, values)
+}
+
+#[derive(Default)]
+pub(crate) struct Stay {
+    /// 0 if it is not being recorded.
+    pub(crate) id: u64,
+    /// As from `foreign::place`.
+    pub(crate) place: (usize, u64),
+    /// What ends it, if it is more than a span.
+    guard: Option<Box<Guard>>,
+}
+
+enum Guard {
+    Step(Step),
+    Device(DeviceSpan),
+}
+
+impl Stay {
+    /// For a role that has been prepared.
+    #[inline(always)]
+    pub(crate) fn begin(role: Role, site: &'static Site, values: &Values) -> Self {
+        let (id, guard) = match role {
+            Role::Span | Role::Device(None) => (foreign::begin(site, values), None),
+            Role::Device(Some(stream)) => {
+                let id = foreign::begin(site, values);
+                // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
+                let timed = unsafe { cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream)) };
+                (id, Some(Box::new(Guard::Device(timed))))
+            }
+            Role::Step(number) => foreign::step(site, number, values)
+                .map_or((0, None), |(id, step)| (id, Some(Box::new(Guard::Step(step))))),
+            Role::Transfer(transfer, leg) => (foreign::into_id(leg.begin(transfer)), None),
+        };
+        Self { id, place: foreign::place(), guard }
+    }
+
+    pub(crate) fn handle(&self) -> Option<StepHandle> {
+        if let Guard::Step(step) = self.guard.as_deref()? { Some(step.handle()) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn end(self, py: Python<'_>) {
+        if self.id == 0 && self.guard.is_none() {
+            return;
+        }
+        strand::join(py);
+        match self.guard {
+            None => foreign::end(self.id),
+            Some(guard) => guard.end(py, self.place.0),
+        }
+    }
+}
+
+impl Guard {
+    #[inline(never)]
+    fn end(self: Box<Self>, py: Python<'_>, home: usize) {
+        match *self {
+            Self::Step(step) if home != foreign::thread() => {
+                // SAFETY: no Python code runs meanwhile.
+                let left = unsafe { LEFT.get(py) };
+                (left.len() >= MAX_LEFT).then(|| std::mem::ManuallyDrop::new(left.remove(0)));
+                left.push((home, foreign::end_elsewhere(step)));
+            }
+            Self::Step(step) => drop(step),
+            Self::Device(span) => drop(span),
+        }
+    }
+}
