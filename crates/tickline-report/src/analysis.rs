@@ -9,7 +9,7 @@ use crate::bubbles::Bubbles;
 use crate::devices::{Devices, Use};
 use crate::explain::{Peers, Stalls};
 use crate::hops::{Exposed, Hops};
-use crate::names::Names;
+use crate::names::{Names, Nature};
 use crate::ranks::Ranks;
 use crate::requests::{Requests, Tally, View};
 use crate::serving::{Limits, Totals};
@@ -111,6 +111,9 @@ impl Sink for Analysis<'_> {
         }
         let name = self.spans.add(slice, &mut self.names);
         self.bubbles.add(slice);
+        if self.names[name].nature == Nature::Collecting {
+            self.requests.totals.stalls.add_collection(slice);
+        }
         slice.on_device.inspect(|facts| self.of_steps.devices.add(slice, facts));
         slice.passage().inspect(|&passage| self.of_steps.hops.add(slice, passage));
         if let Some(step) = self.steps.add(slice, name, &self.names) {
