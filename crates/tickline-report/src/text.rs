@@ -60,7 +60,8 @@ fn write_findings(out: &mut Formatter<'_>, findings: &[Finding]) -> fmt::Result 
         finding.evidence.iter().try_for_each(|line| writeln!(out, "   {}", printable(line)))?;
         let rest = finding.causes_ms.iter().filter(|&(&cause, &ms)| cause != finding.cause && ms > 0.05 * finding.ms);
         let rest: String = rest.map(|(cause, &ms)| format!("{} ms is {}; ", number(ms), cause.words())).collect();
-        writeln!(out, "   Of the {} ms, {rest}{:.2} ms is unexplained.", number(finding.ms), finding.unexplained_ms)?;
+        let left = if finding.unexplained_ms < 0.005 { "none".into() } else { number(finding.unexplained_ms) + " ms" };
+        writeln!(out, "   Of the {} ms, {rest}{left} is unexplained.", number(finding.ms))?;
         writeln!(out, "   To see it: {}\n", printable(&finding.command))?;
     }
     Ok(())

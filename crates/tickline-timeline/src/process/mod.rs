@@ -6,6 +6,7 @@ mod launches;
 mod neighbours;
 mod requests;
 mod spans;
+mod tasks;
 mod visits;
 
 use canvas::{Canvas, Derived};

@@ -10,7 +10,7 @@ const grid = (kind, cards) => cards.length > 0 && element(`.grid${kind}`, cards)
 function findings() {
   const quoted = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element('code', part) : part));
   const finding = ({ text, evidence, command, ms, unexplained_ms }) => element('.card.finding', element('h3', quoted(text)),
-    element('ul', [...evidence, `Of the ${number(ms)} ms, ${unexplained_ms.toFixed(2)} ms is unexplained.`].map((line) => element('li', quoted(line)))),
+    element('ul', [...evidence, `Of the ${number(ms)} ms, ${unexplained_ms < 0.005 ? 'none' : `${number(unexplained_ms)} ms`} is unexplained.`].map((line) => element('li', quoted(line)))),
     element('code.command', command));
   return data.findings.length ? data.findings.map(finding) : element('.card.finding.healthy', element('h3', 'Nothing stands out.'));
 }

@@ -5,12 +5,14 @@ mod output;
 mod overdue;
 mod restate;
 mod strands;
+mod tasks;
 mod thread;
 
 use foldhash::HashMap;
 use held::Held;
 pub(super) use held::Replay;
 use output::Output;
+use tasks::{Origin, Task};
 pub(super) use thread::Thread;
 use tickline_format::fields::{self, Value};
 use tickline_format::{
@@ -44,23 +46,6 @@ impl Open {
     fn charge(&self) -> usize {
         OPEN_SPAN_BYTES + 2 * self.fields.len()
     }
-}
-
-struct Task {
-    number: u32,
-    span: Open,
-    origin: Origin,
-    started: Option<u64>,
-    last_exit: u64,
-    /// The strand that was waiting in it, or 0.
-    strand: u64,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    Detached,
-    Future,
-    Tracing,
 }
 
 pub(super) struct Ledger {
@@ -345,61 +330,6 @@ impl Ledger {
         };
         self.room = room;
         Some(span)
-    }
-
-    fn next_task_number(&self) -> u32 {
-        self.unused_task_numbers.last().copied().unwrap_or(self.tasks.len() as u32)
-    }
-
-    /// Returns its number.
-    #[inline(always)]
-    fn add_task(&mut self, span: Open, origin: Origin, started: Option<u64>) -> u32 {
-        let number = self.next_task_number();
-        self.unused_task_numbers.pop();
-        self.tasks.insert(span.id, Task { number, span, origin, started, last_exit: 0, strand: 0 });
-        number
-    }
-
-    /// Returns its number. Without an `end`, it ended at its last exit.
-    #[inline(always)]
-    fn remove_task(&mut self, id: u64, end: Option<u64>) -> Option<u32> {
-        let task = self.tasks.remove(&id)?;
-        if self.limits.any() || self.held.is_active() {
-            let end = end.unwrap_or(task.last_exit);
-            self.judge(&task.span, SpanRef::Task(task.number), task.started.unwrap_or(end)..end);
-        }
-        self.unused_task_numbers.push(task.number);
-        self.room += task.span.charge();
-        Some(task.number)
-    }
-
-    fn close_task(&mut self, id: u64) {
-        self.remove_task(id, None).inspect(|&task| self.out.encoder.push_untimed(&Record::Close(task)));
-    }
-
-    /// While recording is off the layer is silent, so the spans of `tracing` that are open now would never be closed.
-    pub(super) fn tracing_spans(&self) -> Vec<u64> {
-        let mut spans: Vec<_> = self.tasks.values().filter(|task| task.origin == Origin::Tracing).collect();
-        spans.sort_unstable_by_key(|task| std::cmp::Reverse(task.started));
-        spans.iter().map(|task| task.span.id).collect()
-    }
-
-    pub(super) fn give_up_on(&mut self, id: u64, ticks: u64) {
-        self.remove_task(id, None)
-            .inspect(|&task| self.out.encoder.push(ticks, &Record::Finish { task, busy: 0, cancelled: true }));
-    }
-
-    /// Takes the closes that an earlier round read or, with `all`, every one. Returns `false` if the chunk filled up first.
-    pub(super) fn settle_closes(&mut self, thread: &mut Thread, all: bool) -> bool {
-        let due = if all { thread.closed.len() } else { thread.closed_earlier };
-        let mut done = 0;
-        while done < due && !self.is_full() {
-            self.close_task(thread.closed[done]);
-            done += 1;
-        }
-        thread.closed.drain(..done);
-        thread.closed_earlier = if done == due { thread.closed.len() } else { due - done };
-        done == due
     }
 
     /// Records a counter of Tickline's own.
