@@ -6,6 +6,7 @@ mod bindings;
 mod fleet;
 mod parse;
 mod programs;
+mod shapes;
 mod tracy;
 
 use tickline_benches::Measured;
@@ -153,6 +154,9 @@ fn main() {
     }
     if is_wanted("fleet") {
         fleet::print();
+    }
+    if is_wanted("shapes") {
+        shapes::print();
     }
 }
 

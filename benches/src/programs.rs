@@ -39,7 +39,7 @@ fn measured(child: std::process::Child) -> Measured {
 }
 
 /// Spans, events, counter samples and chunks of output.
-fn recorded(folder: &Path) -> u64 {
+pub fn recorded(folder: &Path) -> u64 {
     #[derive(Default)]
     struct Count(u64);
     impl Sink for Count {

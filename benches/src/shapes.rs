@@ -1,0 +1,66 @@
+//! Each command that reads, on tiny, usual and large inputs of unusual shapes.
+
+use tempfile::TempDir;
+
+use crate::programs::{self, Cost};
+
+const SHAPES: [(&str, &str); 7] = [
+    ("sites", "10,000 call sites"),
+    ("names", "1,000 names made at run time"),
+    ("deep", "Nested 256 deep"),
+    ("text", "220 bytes of text on each"),
+    ("threads", "200 threads"),
+    ("batches", "Batches of 256 requests"),
+    ("open", "Spans open for the whole run"),
+];
+
+/// The recording's folder follows the arguments, and stands in for `IN`. `OUT` is an empty folder.
+const COMMANDS: [(&str, &[&str]); 8] = [
+    ("chrome", &["export", "-o", "OUT"]),
+    ("perfetto", &["export", "--format", "perfetto", "-o", "OUT"]),
+    ("parquet", &["export", "--format", "parquet", "-o", "OUT"]),
+    ("report", &["report"]),
+    ("--by", &["report", "--by", "size"]),
+    ("--html", &["report", "--html", "OUT/report.html"]),
+    ("diff", &["diff", "IN"]),
+    ("parse", &["parse", "--output-path", "OUT", "--input-path"]),
+];
+
+const EVENTS: [u64; 3] = [256, 400_000, 4_000_000];
+
+pub fn print() {
+    println!("\nMillions of events a CPU second; MiB; CPU time, times that for a tenth; ms for a tiny input.\n");
+    println!("| Shape | `{}` |\n|---|{}", COMMANDS.map(|(name, _)| name).join("` | `"), "---|".repeat(COMMANDS.len()));
+    for (shape, title) in SHAPES {
+        let inputs = EVENTS.map(|events| record(shape, events));
+        let events = programs::recorded(inputs[2].path());
+        assert!(events >= EVENTS[2], "{shape} lost events");
+        let cell = |(_, arguments): (_, &[&str])| {
+            let [tiny, usual, large] = inputs.each_ref().map(|input| cost(arguments, input));
+            let read = events * if arguments.contains(&"IN") { 2 } else { 1 };
+            let (rate, growth) = (read as f64 / large.cpu_seconds / 1e6, large.cpu_seconds / usual.cpu_seconds);
+            format!("{rate:.1}; {:.0}; {growth:.0}; {:.0}", large.peak_mib, tiny.wall_seconds * 1e3)
+        };
+        println!("| {title} | {} |", COMMANDS.map(cell).join(" | "));
+    }
+}
+
+fn record(shape: &str, events: u64) -> TempDir {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let mut command = programs::program(".", "shaped");
+    command.args([shape, &events.to_string()]).env("TICKLINE_DIR", folder.path());
+    command.envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0"), ("TICKLINE_MAX_DISK", "64GiB")]);
+    assert!(command.status().expect("it starts").success());
+    folder
+}
+
+fn cost(arguments: &[&str], input: &TempDir) -> Cost {
+    let out = tempfile::tempdir().expect("a temporary folder");
+    let fill = |&word: &&str| match word.strip_prefix("OUT") {
+        Some(rest) => format!("{}{rest}", out.path().display()),
+        None if word == "IN" => input.path().display().to_string(),
+        None => word.to_owned(),
+    };
+    let arguments: Vec<_> = arguments.iter().map(fill).collect();
+    programs::cli(&Vec::from_iter(arguments.iter().map(String::as_str)), input.path())
+}
