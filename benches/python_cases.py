@@ -2,14 +2,18 @@
 
 import ctypes
 import json
+import os
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
+from types import ModuleType
 from typing import Any, cast
 
 import tickline
+import tickline.hooks
 
 PASSES = 61
 COUNT = 20_000
@@ -96,6 +100,25 @@ def added_by(decorator: Callable[[Any], Any], count: int = COUNT, is_recorded: b
     compare(floor, lambda: timed(decorated, count) - timed(bare, count), count * is_recorded)
 
 
+def hook(**entry: object) -> Callable[[Any], Any]:
+    def attach(function: Any) -> Any:
+        module = sys.modules["hooked"] = ModuleType("hooked")
+        vars(module).update(plain=function, only_yield=only_yield)
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            json.dump([{"symbol": "hooked:plain", **entry}], file)
+            file.flush()
+            os.environ["PROFILING_SYMBOLS_PATH"] = file.name
+            tickline.hooks.install()
+        assert module.plain is not function
+        return module.plain
+
+    return attach
+
+
+def only_yield(_call: object) -> Iterator[None]:
+    yield
+
+
 def members(make: Callable[[str], Any]) -> None:
     batch = [make(f"cmpl-{number:032x}") for number in range(64)]
 
@@ -141,6 +164,9 @@ def main() -> None:
             "python_new_names": lambda: beside_lock(with_new_names),
             "python_decorator": lambda: added_by(tickline.profile_span),
             "python_decorator_off": lambda: added_by(tickline.profile_span, is_recorded=False),
+            "python_hook": lambda: added_by(hook()),
+            "python_hook_attribute": lambda: added_by(hook(attributes=[{"name": "x", "expr": "x"}]), 2000),
+            "python_hook_handler": lambda: added_by(hook(handler="hooked:only_yield"), 2000, is_recorded=False),
             "python_members": lambda: members(tickline.Request),
             "python_member_ids": lambda: members(str),
         }

@@ -5,12 +5,13 @@ use tickline::counter;
 pub const BLOCK_TOKENS: usize = 16;
 
 pub struct BlockPool {
+    total: usize,
     free: Vec<usize>,
 }
 
 impl BlockPool {
     pub fn new(blocks: usize) -> Self {
-        Self { free: (0..blocks).collect() }
+        Self { total: blocks, free: (0..blocks).collect() }
     }
 
     /// Adds to `blocks` until they hold `tokens`. Returns `false`, and adds none, if too few are free.
@@ -31,6 +32,7 @@ impl BlockPool {
 
     /// A counter holds its value until the next, so it is set where it changes and not on every step.
     fn publish(&self) {
+        counter!(domain: "KVCache", "kv_total_blocks", self.total);
         counter!(domain: "KVCache", "kv_free_blocks", self.free.len());
     }
 }

@@ -1,5 +1,7 @@
 //! A table with an item for each name of span.
 
+use std::rc::Rc;
+
 use foldhash::HashMap;
 use serde::Serialize;
 use tickline_format::SiteKind;
@@ -32,18 +34,23 @@ impl SpanName {
     }
 }
 
+/// Places in `items`, by name.
+type Indexes = HashMap<String, usize>;
+
 #[derive(Default)]
 enum Known {
     #[default]
     Unseen,
     Fixed(Option<usize>),
     /// The site's spans bring their names.
-    Named(HashMap<String, usize>),
+    Named(Rc<Indexes>),
 }
 
 /// Holds only the names that it was made with, which bounds its memory.
 pub(crate) struct ByName<T> {
     pub(crate) items: Vec<(SpanName, T)>,
+    /// By domain, and whether they are steps.
+    alike: HashMap<(String, bool), Rc<Indexes>>,
     /// By process and site.
     sites: Vec<Vec<Known>>,
 }
@@ -51,19 +58,22 @@ pub(crate) struct ByName<T> {
 impl<T> ByName<T> {
     pub(crate) fn new<'a>(rows: impl Iterator<Item = &'a Row>, item: impl Fn() -> T) -> Self {
         let rows = rows.filter(|row| !row.in_slow_steps && row.count > 0);
-        Self { items: rows.map(|row| (SpanName::of(row), item())).collect(), sites: Vec::new() }
+        let items: Vec<_> = rows.map(|row| (SpanName::of(row), item())).collect();
+        let mut alike = HashMap::<_, Rc<Indexes>>::default();
+        for (index, (SpanName { name, domain, is_step }, _)) in items.iter().enumerate() {
+            Rc::make_mut(alike.entry((domain.clone(), *is_step)).or_default()).insert(name.clone(), index);
+        }
+        Self { items, alike, sites: Vec::new() }
     }
 
     /// Its place in `items`.
     pub(crate) fn index(&mut self, slice: &Slice<'_>) -> Option<usize> {
         let known = entry(entry(&mut self.sites, slice.process.index), slice.site_index);
         if matches!(known, Known::Unseen) {
-            let is_step = slice.site.kind == SiteKind::Step;
-            let names = self.items.iter().map(|(name, _)| name).zip(0..);
-            let mut alike = names.filter(|(name, _)| name.domain == slice.site.domain && name.is_step == is_step);
+            let alike = self.alike.get(&(slice.site.domain.clone(), slice.site.kind == SiteKind::Step));
             *known = match &slice.site.name {
-                Some(fixed) => Known::Fixed(alike.find(|(name, _)| name.name == *fixed).map(|(_, index)| index)),
-                None => Known::Named(alike.map(|(name, index)| (name.name.clone(), index)).collect()),
+                Some(fixed) => Known::Fixed(alike.and_then(|indexes| indexes.get(fixed)).copied()),
+                None => Known::Named(alike.cloned().unwrap_or_default()),
             };
         }
         match known {

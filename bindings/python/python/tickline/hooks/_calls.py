@@ -14,7 +14,23 @@ from .._imports import when_imported
 
 Function = Callable[..., Any]
 
-_signature = cache(inspect.signature)
+
+@cache
+def _binder(function: Function) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
+    """`Signature.bind` takes over a microsecond, so it is kept for functions with `*args` or `**kwargs`."""
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
+
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+    if any(one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD) for one in parameters):
+        return bind
+    names = [one.name for one in parameters if one.kind != one.KEYWORD_ONLY]
+    defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+    return lambda args, kwargs: {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
 
 
 class Call:
@@ -39,12 +55,9 @@ class Call:
         """The arguments by their parameters' names, defaults included."""
         if self._arguments is None:
             try:
-                bound = _signature(self.function).bind(*self.args, **self.kwargs)
+                self._arguments = _binder(self.function)(self.args, self.kwargs)
             except (TypeError, ValueError):
                 self._arguments = {}
-            else:
-                bound.apply_defaults()
-                self._arguments = bound.arguments
         return self._arguments
 
 
