@@ -1,5 +1,6 @@
 """The Python cases. Each prints one line of JSON, as those in Rust do. The arguments are the floor's library and the case."""
 
+import atexit
 import ctypes
 import json
 import os
@@ -141,12 +142,12 @@ def peer(name: str) -> Callable[[str], Any]:
         span = import_module("opentelemetry.sdk.trace").TracerProvider().get_tracer("bench").start_as_current_span
     else:
         profiler = __import__("torch").profiler
-        PROFILERS.append(profiler.profile(activities=[profiler.ProfilerActivity.CPU]).__enter__())
+        profile = profiler.profile(activities=[profiler.ProfilerActivity.CPU])
+        profile.start()
+        # It crashes a process that exits while it is on.
+        atexit.register(profile.stop)
         span = profiler.record_function
     return cast("Callable[[str], Any]", span)
-
-
-PROFILERS: list[Any] = []
 
 
 def main() -> None:

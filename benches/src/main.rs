@@ -218,6 +218,7 @@ fn verdict(target: &str, is_met: bool) -> String {
 fn counts(measured: &Measured) -> String {
     match measured.recorded {
         Some(recorded) if recorded == measured.emitted => format!("all {recorded}"),
-        recorded => format!("{} of {}", recorded.unwrap_or(0), measured.emitted),
+        Some(recorded) => format!("{recorded} of {}", measured.emitted),
+        None => "not counted".to_owned(),
     }
 }

@@ -8,6 +8,7 @@ use tickline_benches::*;
 /// A pass must fit the pool.
 const COUNT: u64 = 1000;
 
+#[inline(always)]
 fn timed(_: u64) {
     // SAFETY: the simulated driver takes small numbers for streams.
     drop(unsafe { tickline_device::cuda::time(span!("forward"), std::ptr::without_provenance_mut(1)) });
