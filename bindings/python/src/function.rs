@@ -63,11 +63,10 @@ pub(crate) unsafe extern "C" fn profiled(
     unsafe {
         let (target, site) = ((*this.cast::<Function>()).target, (*this.cast::<Function>()).site);
         let span = site.map_or(0, |site| crate::stay::begin(Python::assume_attached(), site, Values::NONE));
-        let result = match ffi::PyFunction_Check(target) {
-            0 => ffi::PyObject_Vectorcall(target, all, count, keywords),
-            _ => (*target.cast::<ffi::PyFunctionObject>()).vectorcall.unwrap_or(ffi::PyObject_Vectorcall)(
-                target, all, count, keywords,
-            ),
+        let is_function = ffi::PyFunction_Check(target) != 0;
+        let result = match is_function.then(|| (*target.cast::<ffi::PyFunctionObject>()).vectorcall).flatten() {
+            Some(call) => call(target, all, count, keywords),
+            None => ffi::PyObject_Vectorcall(target, all, count, keywords),
         };
         if span != 0 {
             if result.is_null() && !ffi::PyErr_Occurred().is_null() {

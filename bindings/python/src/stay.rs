@@ -109,8 +109,8 @@ impl Stay {
 
 impl Guard {
     #[inline(never)]
-    fn end(self: Box<Self>, py: Python<'_>, home: usize) {
-        match *self {
+    fn end(self, py: Python<'_>, home: usize) {
+        match self {
             Self::Step(step) if home != foreign::thread() => {
                 // SAFETY: no Python code runs meanwhile.
                 let left = unsafe { LEFT.get(py) };

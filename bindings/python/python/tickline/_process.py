@@ -57,11 +57,16 @@ def _settle_before_terminate(module: ModuleType) -> None:
     """`with Pool()` kills its workers, and exit the daemonic children, before they can write what they did last."""
     terminate = module.Popen.terminate
     settled_at = float("-inf")
+    settled: set[int | None] = set()
 
     @wraps(terminate)
     def settle_and_terminate(process: Any) -> None:
-        nonlocal settled_at
-        if time.monotonic() - settled_at > _SETTLING_SECONDS / 10 and _native.would_record():
+        from multiprocessing import active_children
+
+        nonlocal settled, settled_at
+        is_settled = process.pid in settled and time.monotonic() - settled_at < _SETTLING_SECONDS / 10
+        if not is_settled and _native.would_record():
+            settled = {child.pid for child in active_children()}
             time.sleep(_SETTLING_SECONDS)
         terminate(process)
         settled_at = time.monotonic()
