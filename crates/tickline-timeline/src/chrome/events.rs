@@ -252,14 +252,16 @@ impl Sink for Writer {
         let (start, out) = (self.buffer.len(), &mut self.buffer);
         let id = self.arrows * self.seats as u64 + self.seat as u64 + 1;
         self.arrows += 1;
-        for (end, phase) in arrow.ends.into_iter().zip([&b",\"ph\":\"s\"}"[..], b",\"bp\":\"e\",\"ph\":\"f\"}"]) {
-            for part in [b",\n{\"name\":\"", name, b"\",\"cat\":\"", category, b"\",\"id\":"] {
-                out.extend_from_slice(part);
-            }
-            text::unsigned(out, id);
-            text::place(out, end.pid, end.tid, end.drawn.start);
-            out.extend_from_slice(phase);
+        for part in [b",\n{\"name\":\"", name, b"\",\"cat\":\"", category, b"\",\"id\":"] {
+            out.extend_from_slice(part);
         }
+        text::unsigned(out, id);
+        let (head, [from, to]) = (start..out.len(), &arrow.ends);
+        text::place(out, from.pid, from.tid, from.drawn.start);
+        out.extend_from_slice(b",\"ph\":\"s\"}");
+        out.extend_from_within(head);
+        text::place(out, to.pid, to.tid, to.drawn.start);
+        out.extend_from_slice(b",\"bp\":\"e\",\"ph\":\"f\"}");
         if self.keeps(start) {
             self.spill_if_due();
         }
