@@ -1,6 +1,6 @@
 //! Records input of an unusual shape for the readers. Its arguments are the shape and about how many events.
 
-use tickline::__private::{Site, SiteKind};
+use tickline::__private::macros::{Site, SiteKind};
 use tickline::{Level, Request, span, step};
 
 const EVENTS_IN_A_STEP: u64 = 256;

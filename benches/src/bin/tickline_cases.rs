@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickline::__private::{Site, SiteKind};
+use tickline::__private::macros::{Site, SiteKind};
 use tickline::{Level, Profiled, Request, counter, event, profile_span, span, step, then};
 use tickline_benches::*;
 use tracing::Instrument;

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::mem::ManuallyDrop;
 
 use ::tickline_device::{ClockPair, Device, Launch, cuda, opencl};
-use tickline::__private::foreign::into_guard;
+use tickline::__private::bindings::into_guard;
 
 use crate::{guarded, guards, text, tickline_id};
 

@@ -18,7 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use devices::*;
 pub use requests::*;
 pub use spans::*;
-use tickline::__private::foreign;
+use tickline::__private::bindings;
 pub use transfers::*;
 
 /// No panic may unwind into C.
@@ -62,7 +62,7 @@ pub extern "C" fn tickline_flush() {
 /// Whether a capture is running.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickline_is_recording() -> bool {
-    guarded(foreign::is_recording)
+    guarded(bindings::is_recording)
 }
 
 /// Saves the seconds around this moment as an incident, with `why` marked on it.

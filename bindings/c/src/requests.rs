@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use tickline::__private::foreign;
+use tickline::__private::bindings;
 use tickline::Request;
 
 use crate::{guarded, items, text, tickline_id};
@@ -40,14 +40,14 @@ pub(crate) unsafe fn members(members: *const tickline_member, count: usize) -> i
 
 unsafe fn with_request(id: *const c_char, act: impl FnOnce(&Request)) {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| foreign::is_recording().then(|| unsafe { text(id) }).flatten().map(|id| act(&Request::new(id))));
+    guarded(|| bindings::is_recording().then(|| unsafe { text(id) }).flatten().map(|id| act(&Request::new(id))));
 }
 
 /// Names the requests that a span or a step of this thread works for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickline_requests(span: tickline_id, list: *const tickline_member, count: usize) {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| foreign::members(span, unsafe { members(list, count) }));
+    guarded(|| bindings::members(span, unsafe { members(list, count) }));
 }
 
 /// The server has received it. TTFT and queue time count from here.

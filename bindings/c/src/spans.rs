@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use tickline::__private::foreign::{self, Value, Values};
-use tickline::__private::{Site, SiteKind};
+use tickline::__private::bindings::{self, Value, Values};
+use tickline::__private::bindings::{Site, SiteKind};
 use tickline::Level;
 
 use crate::{guarded, guards, items, text};
@@ -73,7 +73,7 @@ pub(crate) unsafe fn resolve(site: *mut tickline_site, kind: SiteKind) -> Option
             unsafe { ([(*site).name, (*site).domain, (*site).file].map(|it| text(it)), (*site).line, (*site).level) };
         let level = *[Level::Core, Level::Normal, Level::Detail].get(level as usize).unwrap_or(&Level::Verbose);
         let location = (file.as_deref().unwrap_or_default(), line);
-        let made = foreign::site(kind, name.as_deref(), &domain.unwrap_or_default(), level, location, &[]);
+        let made = bindings::site(kind, name.as_deref(), &domain.unwrap_or_default(), level, location, &[]);
         // Release pairs with the Acquire below and in the header: the site is complete.
         gate.store(std::ptr::from_ref(made).cast_mut().cast(), Release);
         made
@@ -122,7 +122,7 @@ unsafe fn with_field(field: &tickline_field, take: impl FnOnce(&str, Value<'_>))
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tickline_span_begin(site: *mut tickline_site) -> tickline_id {
     // SAFETY: the caller keeps the crate's rule.
-    guarded(|| unsafe { resolve(site, SiteKind::Span) }.map_or(0, |site| foreign::begin(site, Values::NONE)))
+    guarded(|| unsafe { resolve(site, SiteKind::Span) }.map_or(0, |site| bindings::begin(site, Values::NONE)))
 }
 
 /// Begins a span with fields. `name` is for a site that has none.
@@ -135,14 +135,14 @@ pub unsafe extern "C" fn tickline_span_begin_with(
 ) -> tickline_id {
     // SAFETY: the caller keeps the crate's rule.
     unsafe {
-        with_values((site, SiteKind::Span), name, items(fields, count), |site, values| foreign::begin(site, values))
+        with_values((site, SiteKind::Span), name, items(fields, count), |site, values| bindings::begin(site, values))
     }
 }
 
 /// Ends a span, in any order and on any thread. Anything but an open span's id is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn tickline_span_end(span: tickline_id) {
-    guarded(|| foreign::end(span));
+    guarded(|| bindings::end(span));
 }
 
 /// Adds a field to a span or a step of this thread, or replaces the one with its key.
@@ -150,7 +150,7 @@ pub extern "C" fn tickline_span_end(span: tickline_id) {
 pub unsafe extern "C" fn tickline_record(span: tickline_id, field: tickline_field) {
     if span != 0 {
         // SAFETY: the caller keeps the crate's rule.
-        guarded(|| unsafe { with_field(&field, |key, value| foreign::record(span, key, value)) });
+        guarded(|| unsafe { with_field(&field, |key, value| bindings::record(span, key, value)) });
     }
 }
 
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn tickline_step_begin(
     number: u64,
 ) -> tickline_id {
     let begin = |site, values: &mut Values| {
-        let (id, step) = foreign::step(site, number, values).filter(|&(id, _)| id != 0)?;
+        let (id, step) = bindings::step(site, number, values).filter(|&(id, _)| id != 0)?;
         Some(guards::keep(id, step))
     };
     // SAFETY: the caller keeps the crate's rule.
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn tickline_event(
 ) {
     // SAFETY: the caller keeps the crate's rule.
     unsafe {
-        with_values((site, SiteKind::Event), name, items(fields, count), |site, values| foreign::moment(site, values))
+        with_values((site, SiteKind::Event), name, items(fields, count), |site, values| bindings::moment(site, values))
     }
 }
 
@@ -195,7 +195,7 @@ pub unsafe extern "C" fn tickline_event(
 pub unsafe extern "C" fn tickline_counter(site: *mut tickline_site, name: *const c_char, value: f64) {
     let record = |site, values: &mut Values| {
         values.push(None, Value::F64(value));
-        foreign::moment(site, values);
+        bindings::moment(site, values);
     };
     // SAFETY: the caller keeps the crate's rule.
     unsafe { with_values((site, SiteKind::Counter), name, &[], record) }

@@ -1,6 +1,6 @@
 //! Messages between processes, by their tokens.
 
-use tickline::__private::foreign::into_id;
+use tickline::__private::bindings::into_id;
 use tickline::{Stage, Transfer};
 
 use crate::{guarded, tickline_id};

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use tickline::__private::foreign::{self, Values};
+use tickline::__private::bindings::{self, Values};
 
 use crate::gil::{Arguments, GilCell, answer, none};
 use crate::request::Count;
@@ -61,7 +61,7 @@ fn moment(form: Form, shape: sites::Shape, arguments: Arguments<'_, '_>) {
     if form == Form::Event {
         stay::arrive(arguments.py);
     }
-    foreign::moment(shape.site, &values);
+    bindings::moment(shape.site, &values);
     // SAFETY: it is only stored to.
     unsafe { *SPARE.get(arguments.py) = Some(values) };
 }

@@ -4,7 +4,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
-use tickline::__private::foreign;
+use tickline::__private::bindings;
 use tickline_device::ClockPair;
 
 use crate::request::Count;
@@ -40,7 +40,7 @@ impl Device {
     /// Call it in `span`, before enqueueing work. Returns what `ran` takes, or `None` if the span is not being recorded.
     #[pyo3(signature = (span, stream = 0))]
     fn launch(&self, span: &Bound<'_, PyAny>, stream: usize) -> PyResult<Option<u64>> {
-        let span = std::mem::ManuallyDrop::new(foreign::into_guard(span::id_of(span)?));
+        let span = std::mem::ManuallyDrop::new(bindings::into_guard(span::id_of(span)?));
         Ok(self.0.launch(&span, stream).map(|launch| launch.0))
     }
 

@@ -8,8 +8,8 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyFunction, PyString, PyTuple, PyType};
-use tickline::__private::Site;
-use tickline::__private::foreign::{self, Values};
+use tickline::__private::bindings::Site;
+use tickline::__private::bindings::{self, Values};
 
 use crate::gil::{self, answer, make_type};
 
@@ -70,9 +70,9 @@ pub(crate) unsafe extern "C" fn profiled(
         };
         if span != 0 {
             if result.is_null() && !ffi::PyErr_Occurred().is_null() {
-                foreign::record(span, crate::span::EXCEPTION, crate::span::exception(ffi::PyErr_Occurred()));
+                bindings::record(span, crate::span::EXCEPTION, crate::span::exception(ffi::PyErr_Occurred()));
             }
-            foreign::end(span);
+            bindings::end(span);
         }
         result
     }

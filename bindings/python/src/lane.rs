@@ -4,21 +4,21 @@ use pyo3::exceptions::PyGeneratorExit;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
-use tickline::__private::{FutureSpan, SiteKind, foreign};
+use tickline::__private::bindings::{self, FutureSpan, SiteKind};
 
 use crate::value::Text;
 use crate::{function, gil, sites, span, stay, strand};
 
 /// A decorated function.
 #[pyclass(frozen, module = "tickline._native")]
-pub(crate) struct Site(&'static tickline::__private::Site);
+pub(crate) struct Site(&'static tickline::__private::bindings::Site);
 
 #[pymethods]
 impl Site {
     #[new]
     fn new(name: Text<'_>, domain: Text<'_>, level: &str, file: Text<'_>, line: u32) -> PyResult<Self> {
         let level = sites::level(level)?;
-        Ok(Self(foreign::site(SiteKind::Span, Some(&name.get()), &domain.get(), level, (&file.get(), line), &[])))
+        Ok(Self(bindings::site(SiteKind::Span, Some(&name.get()), &domain.get(), level, (&file.get(), line), &[])))
     }
 
     /// With a `driver`, that is called in the function's place and makes the span.
@@ -32,7 +32,7 @@ impl Site {
     }
 
     fn lane(&self, py: Python<'_>) -> Lane {
-        Lane(self.0.is_open().then(|| (stay::arrive(py), foreign::begin_resumable(self.0)).1))
+        Lane(self.0.is_open().then(|| (stay::arrive(py), bindings::begin_resumable(self.0)).1))
     }
 }
 

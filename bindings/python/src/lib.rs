@@ -28,8 +28,8 @@ mod _native {
 
     use pyo3::prelude::*;
     use pyo3::types::PyDict;
-    use tickline::__private::foreign::{self, Values};
-    use tickline::__private::{Site as Place, SiteKind};
+    use tickline::__private::bindings::{self, Values};
+    use tickline::__private::bindings::{Site as Place, SiteKind};
     use tickline::Level;
 
     #[pymodule_export]
@@ -83,47 +83,47 @@ mod _native {
     /// Whether a capture is running.
     #[pyfunction]
     fn is_recording() -> bool {
-        foreign::is_recording()
+        bindings::is_recording()
     }
 
     #[pyfunction]
     fn would_record() -> bool {
-        foreign::would_record()
+        bindings::would_record()
     }
 
     #[pyfunction]
     fn log(message: Text<'_>) {
-        foreign::log(message.get());
+        bindings::log(message.get());
     }
 
     #[pyfunction]
     fn name_program(name: Text<'_>) {
-        foreign::name_program(&name.get());
+        bindings::name_program(&name.get());
     }
 
     #[pyfunction]
     fn finish() {
-        foreign::finish();
+        bindings::finish();
     }
 
     /// For `gc.callbacks`.
     #[pyfunction]
     fn on_collection(phase: &str, info: &Bound<'_, PyDict>) {
         static SITE: LazyLock<&Place> =
-            LazyLock::new(|| foreign::site(SiteKind::Span, Some("gc"), "Python", Level::Normal, ("", 0), &[]));
+            LazyLock::new(|| bindings::site(SiteKind::Span, Some("gc"), "Python", Level::Normal, ("", 0), &[]));
         thread_local!(static OPEN: Cell<u64> = const { Cell::new(0) });
 
         // A collection must not be the first use: the program may yet set the variables.
-        if phase == "start" && foreign::is_in_use() {
+        if phase == "start" && bindings::is_in_use() {
             return OPEN.set(crate::stay::begin(info.py(), &SITE, Values::NONE));
         }
         if let span @ 1.. = OPEN.take() {
             for key in ["generation", "collected"] {
                 if let Ok(Some(count)) = info.get_item(key) {
-                    with_value(&count, |count| foreign::record(span, key, count));
+                    with_value(&count, |count| bindings::record(span, key, count));
                 }
             }
-            foreign::end(span);
+            bindings::end(span);
         }
     }
 

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple, PyType};
-use tickline::__private::foreign::{self, Value};
+use tickline::__private::bindings::{self, Value};
 
 use crate::gil;
 use crate::value::{Text, text, with_value};
@@ -145,5 +145,5 @@ pub(crate) fn with_members<T>(
 }
 
 pub(crate) fn name_members(span: u64, members: &Bound<'_, PyAny>) -> PyResult<()> {
-    with_members(members, |members| foreign::members(span, members))
+    with_members(members, |members| bindings::members(span, members))
 }

@@ -9,8 +9,8 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tickline::__private::foreign::{self, Values};
-use tickline::__private::{Site, SiteKind};
+use tickline::__private::bindings::{self, Values};
+use tickline::__private::bindings::{Site, SiteKind};
 use tickline::Level;
 
 use crate::gil::{Arguments, GilCell};
@@ -76,7 +76,7 @@ type Known = HashMap<(Form, u8, String), &'static Site>;
 static KNOWN: GilCell<Option<Known>> = GilCell::new(None);
 
 pub(crate) fn level(name: &str) -> PyResult<Level> {
-    foreign::level(name)
+    bindings::level(name)
         .map_err(|accepted| PyValueError::new_err(format!("the level must be {accepted}, not {name:?}")))
 }
 
@@ -152,7 +152,7 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
         let key = (form, level as u8, [&[domain], name.as_slice(), keys].concat().join("\0"));
         let has_room = known.len() < most;
-        let make = || foreign::site(form.kind(), name, domain, level, ("", 0), keys);
+        let make = || bindings::site(form.kind(), name, domain, level, ("", 0), keys);
         known.get(&key).copied().or_else(|| has_room.then(|| *known.entry(key).or_insert_with(make)))
     };
     let keys: Vec<&str> = keys.iter().map(String::as_str).collect();

@@ -10,8 +10,8 @@ use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
-use tickline::__private::Site;
-use tickline::__private::foreign::{self, Value, Values};
+use tickline::__private::bindings::Site;
+use tickline::__private::bindings::{self, Value, Values};
 
 use crate::gil::{self, Arguments, GilCell, answer, none};
 use crate::handle::StepHandle;
@@ -120,7 +120,7 @@ unsafe extern "C" fn enter_or_exit(
                 find_own_stay(py, this);
                 if let Some(open) = state(this).take_innermost() {
                     if !arguments.get(0).is_none() {
-                        foreign::record(open.id, EXCEPTION, exception(arguments.get(0).as_ptr()));
+                        bindings::record(open.id, EXCEPTION, exception(arguments.get(0).as_ptr()));
                     }
                     open.end(py);
                 }
@@ -163,7 +163,7 @@ unsafe fn find_own_stay(py: Python<'_>, span: *mut ffi::PyObject) {
             return;
         }
         strand::join(py);
-        let (State { open, outer, .. }, is_own) = (state(span), |stay: &Stay| stay.place == foreign::place());
+        let (State { open, outer, .. }, is_own) = (state(span), |stay: &Stay| stay.place == bindings::place());
         if let Some(place) = outer.iter().rposition(is_own).filter(|_| !open.as_ref().is_some_and(is_own)) {
             let own = outer.remove(place);
             outer.extend(open.replace(own));
@@ -221,7 +221,7 @@ pub(crate) fn id_of(span: &Bound<'_, PyAny>) -> PyResult<u64> {
 #[pyfunction]
 fn record(span: &Bound<'_, PyAny>, key: Text<'_>, value: &Bound<'_, PyAny>) -> PyResult<()> {
     if let id @ 1.. = id_of(span)? {
-        with_value(value, |value| foreign::record(id, &key.get(), value));
+        with_value(value, |value| bindings::record(id, &key.get(), value));
     }
     Ok(())
 }

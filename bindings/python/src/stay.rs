@@ -1,8 +1,8 @@
 //! One stay in a span, from its `__enter__` to its `__exit__`, which Python may call in any task and on any thread.
 
 use pyo3::prelude::*;
-use tickline::__private::Site;
-use tickline::__private::foreign::{self, Values};
+use tickline::__private::bindings::Site;
+use tickline::__private::bindings::{self, Values};
 use tickline::{EnteredStep, Step, StepHandle};
 use tickline_device::{DeviceSpan, cuda};
 
@@ -42,7 +42,7 @@ pub(crate) fn arrive(py: Python<'_>) {
     // SAFETY: dropping a guard runs no Python code.
     let left = unsafe { LEFT.get(py) };
     if !left.is_empty() {
-        left.retain(|&(thread, _)| thread != foreign::thread());
+        left.retain(|&(thread, _)| thread != bindings::thread());
     }
 }
 
@@ -53,14 +53,14 @@ pub(crate) fn begin(py: Python<'_>, site: &'static Site, values: &Values) -> u64
         return 0;
     }
     arrive(py);
-    foreign::begin(site, values)
+    bindings::begin(site, values)
 }
 
 #[derive(Default)]
 pub(crate) struct Stay {
     /// 0 if it is not being recorded.
     pub(crate) id: u64,
-    /// As from `foreign::place`.
+    /// As from `bindings::place`.
     pub(crate) place: (usize, u64),
     /// What ends it, if it is more than a span.
     guard: Option<Box<Guard>>,
@@ -76,18 +76,18 @@ impl Stay {
     #[inline(always)]
     pub(crate) fn begin(role: Role, site: &'static Site, values: &Values) -> Self {
         let (id, guard) = match role {
-            Role::Span | Role::Device(None) => (foreign::begin(site, values), None),
+            Role::Span | Role::Device(None) => (bindings::begin(site, values), None),
             Role::Device(Some(stream)) => {
-                let id = foreign::begin(site, values);
+                let id = bindings::begin(site, values);
                 // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
-                let timed = unsafe { cuda::time(foreign::into_guard(id), std::ptr::without_provenance_mut(stream)) };
+                let timed = unsafe { cuda::time(bindings::into_guard(id), std::ptr::without_provenance_mut(stream)) };
                 (id, Some(Box::new(Guard::Device(timed))))
             }
-            Role::Step(number) => foreign::step(site, number, values)
+            Role::Step(number) => bindings::step(site, number, values)
                 .map_or((0, None), |(id, step)| (id, Some(Box::new(Guard::Step(step))))),
-            Role::Transfer(transfer, leg) => (foreign::into_id(leg.begin(transfer)), None),
+            Role::Transfer(transfer, leg) => (bindings::into_id(leg.begin(transfer)), None),
         };
-        Self { id, place: foreign::place(), guard }
+        Self { id, place: bindings::place(), guard }
     }
 
     pub(crate) fn handle(&self) -> Option<StepHandle> {
@@ -101,7 +101,7 @@ impl Stay {
         }
         strand::join(py);
         match self.guard {
-            None => foreign::end(self.id),
+            None => bindings::end(self.id),
             Some(guard) => guard.end(py, self.place.0),
         }
     }
@@ -111,11 +111,11 @@ impl Guard {
     #[inline(never)]
     fn end(self, py: Python<'_>, home: usize) {
         match self {
-            Self::Step(step) if home != foreign::thread() => {
+            Self::Step(step) if home != bindings::thread() => {
                 // SAFETY: no Python code runs meanwhile.
                 let left = unsafe { LEFT.get(py) };
                 (left.len() >= MAX_LEFT).then(|| std::mem::ManuallyDrop::new(left.remove(0)));
-                left.push((home, foreign::end_elsewhere(step)));
+                left.push((home, bindings::end_elsewhere(step)));
             }
             Self::Step(step) => drop(step),
             Self::Device(span) => drop(span),

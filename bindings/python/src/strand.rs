@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tickline::__private::foreign;
+use tickline::__private::bindings;
 
 use crate::gil::{GilCell, attached};
 
@@ -41,7 +41,7 @@ pub(crate) fn join(py: Python<'_>) {
             State { modules: (modules, known), .. } => !modules.is_null() && size(*modules) == *known,
         }
     };
-    foreign::join_strand(if is_outside { 0 } else { current_task(py) });
+    bindings::enter_coroutine(if is_outside { 0 } else { current_task(py) });
 }
 
 /// # Safety
@@ -58,7 +58,8 @@ fn current_task(py: Python<'_>) -> u64 {
     // SAFETY: it is copied at once.
     let mut state = unsafe { *STATE.get(py) };
     // Asking for the running loop is a system call up to Python 3.11.
-    if let Some(tasks) = state.asyncio.and_then(|asyncio| asyncio.tasks).filter(|_| state.last.0 == foreign::thread()) {
+    if let Some(tasks) = state.asyncio.and_then(|asyncio| asyncio.tasks).filter(|_| state.last.0 == bindings::thread())
+    {
         let (mut position, mut running, mut task) = (0, null_mut(), null_mut());
         // SAFETY: it is a dictionary, nothing changes it meanwhile, and the borrowed items are only compared.
         while unsafe { ffi::PyDict_Next(tasks, &mut position, &mut running, &mut task) } != 0 {
@@ -99,6 +100,6 @@ fn ask(py: Python<'_>, state: &mut State) -> PyResult<Option<u64>> {
         return Ok(None);
     }
     let task = current_task.call1((&running,))?;
-    state.last = (foreign::thread(), [running.as_ptr(), task.as_ptr()]);
+    state.last = (bindings::thread(), [running.as_ptr(), task.as_ptr()]);
     Ok((!task.is_none()).then(|| task.as_ptr().addr() as u64))
 }

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
-use tickline::__private::foreign::ANYTHING;
+use tickline::__private::bindings::ANYTHING;
 use tickline::Stage;
 
 use crate::request::Count;

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use pyo3::{Borrowed, ffi};
-use tickline::__private::foreign::Value;
+use tickline::__private::bindings::Value;
 
 use crate::gil::attached;
 

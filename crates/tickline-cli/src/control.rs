@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
-use tickline::__private::control::{ANSWER_SUFFIX, ASK_SUFFIX, Answer, Ask, CaptureStatus, Folder, mailboxes};
+use tickline::__private::command::{ANSWER_SUFFIX, ASK_SUFFIX, Answer, Ask, CaptureStatus, Folder, mailboxes};
 use tickline_timeline::{Capture, printable};
 
 use crate::terminal::{self, note};
@@ -58,7 +58,7 @@ pub(crate) struct Snapshot {
 }
 
 fn time(text: &str) -> Result<String, &'static str> {
-    tickline::__private::duration(text)
+    tickline::__private::command::duration(text)
         .filter(|time| !time.is_zero())
         .map(|_| text.to_owned())
         .ok_or("expected seconds above 0, or a time such as 2m")
@@ -128,7 +128,7 @@ impl Target {
 
     /// Returns the answers, and whether every live process gave one.
     fn ask(&self, ask: &Ask) -> Result<(Vec<Answer>, bool)> {
-        let path = self.directory.clone().unwrap_or_else(tickline::__private::output_directory);
+        let path = self.directory.clone().unwrap_or_else(tickline::__private::command::output_directory);
         let path = if path.is_dir() && Capture::open(&path).is_ok() { path.join("..") } else { path };
         let live: Vec<_> = match Folder::open(&path, false) {
             Ok(directory) => mailboxes(&directory).filter(|&(.., is_live)| is_live).collect(),

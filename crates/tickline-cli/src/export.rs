@@ -104,7 +104,7 @@ fn step_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
 }
 
 fn nanoseconds(text: &str) -> Result<u64, &'static str> {
-    tickline::__private::duration(text)
+    tickline::__private::command::duration(text)
         .and_then(|time| time.as_nanos().try_into().ok())
         .ok_or("expected seconds, or a time such as 1500ms")
 }

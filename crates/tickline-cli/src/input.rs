@@ -27,7 +27,7 @@ pub(crate) struct Input {
 
 impl Input {
     fn paths(&self) -> Vec<PathBuf> {
-        if self.paths.is_empty() { vec![tickline::__private::output_directory()] } else { self.paths.clone() }
+        if self.paths.is_empty() { vec![tickline::__private::command::output_directory()] } else { self.paths.clone() }
     }
 
     /// Where results go unless they are told otherwise.

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tickline::__private::{RUN_VARIABLE, output_directory};
+use tickline::__private::command::{RUN_VARIABLE, output_directory};
 
 use crate::export::{Export, output_path};
 use crate::input::{Input, captures_of_run};

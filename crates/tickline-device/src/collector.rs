@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use tickline::__private::{device as record, foreign};
+use tickline::__private::device as record;
 
 use crate::table::Table;
 use crate::timed::POOL;
@@ -43,7 +43,7 @@ pub(crate) fn start(device: &'static TimedDevice) {
     record::at_exit(before_exit);
     if let Err(error) = record::spawn(c"tickline-device", move || run(device)) {
         device.signals.answered.store(u64::MAX, Relaxed);
-        foreign::log(format_args!("cannot start a thread, so no device time is recorded: {error}"));
+        record::log(format_args!("cannot start a thread, so no device time is recorded: {error}"));
     }
 }
 

@@ -22,7 +22,7 @@ macro_rules! driver {
                 }
             }
             static DRIVER: once_cell::race::OnceBox<Option<Driver>> = once_cell::race::OnceBox::new();
-            let complain = |cause| tickline::__private::foreign::log(format_args!("no device time from {}: {cause}", $library));
+            let complain = |cause| tickline::__private::device::log(format_args!("no device time from {}: {cause}", $library));
             DRIVER.get_or_init(|| Box::new(open().map_err(complain).ok())).as_ref()
         }
     };

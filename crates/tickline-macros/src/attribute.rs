@@ -92,7 +92,7 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
         let future = in_span(quote_spanned!(braces.span.join()=> async move { #hint #body }));
         quote!(let #span = #begin; #future.await)
     } else if let Some(statements) = wrap_returned_future(&body, &signature.output, in_span) {
-        quote!(let #span = ::tickline::__private::FutureSpan::from(#begin); #(#statements)*)
+        quote!(let #span = ::tickline::__private::macros::FutureSpan::from(#begin); #(#statements)*)
     } else {
         quote!(let #span = #begin; #body)
     };

@@ -82,7 +82,7 @@ impl Options {
 
     /// An expression that evaluates the fields and records only if the site's gate is open.
     pub(crate) fn expand(&self, krate: &TokenStream, kind: &Kind, name: &Expr) -> TokenStream {
-        let private = quote!(#krate::__private);
+        let private = quote!(#krate::__private::macros);
         let [pass, text, number, previous, span] =
             ["pass", "text", "number", "previous", "span"].map(|name| Ident::new(name, Span::mixed_site()));
         let value = |of: &Expr| {

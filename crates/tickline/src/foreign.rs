@@ -175,11 +175,15 @@ pub fn end_elsewhere(step: Step) -> EnteredStep {
     step.end_leaving_scope()
 }
 
-/// Says which strand the thread runs from here on: a task of an event loop, by any number that no other live one has, or 0
+/// Added to the number of a coroutine that has a stack of its own, as a greenlet has. It is inside neither the spans nor
+/// the step that its thread has open.
+pub const OWN_STACK: u64 = 1;
+
+/// Says which strand the thread runs from here on: a task of an event loop, by any even number that no other live one has, or 0
 /// for none. Strands take turns without notice, so a span that is open when another strand records was waiting, and the
 /// drain moves it to a lane. Each strand has a step of its own, or else that of its thread.
 #[inline(always)]
-pub fn join_strand(strand: u64) {
+pub fn enter_coroutine(strand: u64) {
     thread_local! {
         /// Those of the strands that are waiting in a step, and under 0 the thread's.
         static SCOPES: RefCell<HashMap<u64, Scope>> = RefCell::default();
@@ -191,11 +195,13 @@ pub fn join_strand(strand: u64) {
         local().set_strand(strand);
         let _ = SCOPES.try_with(|scopes| {
             let mut scopes = scopes.borrow_mut();
-            if earlier == 0 || scopes.get(&0).is_none_or(|&outer| outer != scope) {
+            let inherited = if earlier & OWN_STACK == 0 { scopes.get(&0).copied() } else { Some(Scope::NONE) };
+            if earlier == 0 || inherited != Some(scope) {
                 scopes.insert(earlier, scope);
             }
-            let own = if strand == 0 || scopes.len() == 1 { None } else { scopes.remove(&strand) };
-            local().set_scope(own.or(scopes.get(&0).copied()).unwrap_or(Scope::NONE));
+            let own = if strand == 0 { None } else { scopes.remove(&strand) };
+            let inherited = scopes.get(&0).copied().filter(|_| strand & OWN_STACK == 0);
+            local().set_scope(own.or(inherited).unwrap_or(Scope::NONE));
         });
         if is_recording() {
             local().tell_context(Stake::Detail);

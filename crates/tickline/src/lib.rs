@@ -139,47 +139,55 @@ fn set(key: &str, text: &str) {
     }
 }
 
-/// For the macros, the bindings and the `tickline` command. It changes without notice.
+/// What the project's other crates use, with a module for each. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use tickline_format::SiteKind;
-    pub use tickline_macros::call;
+    pub mod macros {
+        //! What the macros expand to.
+        pub use tickline_format::SiteKind;
+        pub use tickline_macros::call;
 
-    pub mod control {
-        //! How the command talks to running processes.
-        pub use crate::control::*;
+        pub use crate::field::{amount, field};
+        pub use crate::future::FutureSpan;
+        pub use crate::site::Site;
+        pub use crate::step::StepNumber;
+        use crate::{Span, Step};
+
+        #[inline(always)]
+        pub fn no_span() -> Span {
+            Span::with_id(0)
+        }
+
+        #[inline(always)]
+        pub fn no_step() -> Step {
+            Step::none()
+        }
+
+        #[inline(always)]
+        pub fn end(span: Span) -> Span {
+            drop(span);
+            no_span()
+        }
+    }
+
+    pub mod bindings {
+        //! What the bindings to other languages share.
+        pub use tickline_format::SiteKind;
+
+        pub use crate::foreign::*;
+        pub use crate::future::FutureSpan;
+        pub use crate::site::Site;
     }
 
     pub mod device {
         //! What `tickline-device` records with.
         pub use crate::device::*;
+        pub use crate::foreign::log;
     }
 
-    pub mod foreign {
-        //! What the bindings to other languages share.
-        pub use crate::foreign::*;
-    }
-
-    pub use crate::field::{amount, field};
-    pub use crate::future::FutureSpan;
-    pub use crate::settings::{RUN_VARIABLE, duration, output_directory, settings_table};
-    pub use crate::site::Site;
-    pub use crate::step::StepNumber;
-    use crate::{Span, Step};
-
-    #[inline(always)]
-    pub fn no_span() -> Span {
-        Span::with_id(0)
-    }
-
-    #[inline(always)]
-    pub fn no_step() -> Step {
-        Step::none()
-    }
-
-    #[inline(always)]
-    pub fn end(span: Span) -> Span {
-        drop(span);
-        no_span()
+    pub mod command {
+        //! What the `tickline` command shares with the processes that it steers.
+        pub use crate::control::*;
+        pub use crate::settings::{RUN_VARIABLE, duration, output_directory, settings_table};
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Local {
     scope: Cell<Scope>,
     /// The span of the future that is being polled, or 0.
     task: Cell<u64>,
-    /// See `foreign::join_strand`.
+    /// See `foreign::enter_coroutine`.
     strand: Cell<u64>,
     /// Cheaper to compare around each poll than the scope itself.
     pub(crate) scope_changes: Cell<u32>,

@@ -14,7 +14,7 @@
 /// ```
 #[macro_export]
 macro_rules! span {
-    ($($arguments:tt)*) => { $crate::__private::call!($crate span $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::__private::macros::call!($crate span $($arguments)*) };
 }
 
 /// Ends a span and begins the next on one reading of the clock. After the span it takes what [`span!`] takes; the new
@@ -29,7 +29,7 @@ macro_rules! span {
 /// ```
 #[macro_export]
 macro_rules! then {
-    ($($arguments:tt)*) => { $crate::__private::call!($crate then $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::__private::macros::call!($crate then $($arguments)*) };
 }
 
 /// Begins a [`Step`](crate::Step) with a name, a `u64` number and any fields.
@@ -44,7 +44,7 @@ macro_rules! then {
 /// ```
 #[macro_export]
 macro_rules! step {
-    ($($arguments:tt)*) => { $crate::__private::call!($crate step $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::__private::macros::call!($crate step $($arguments)*) };
 }
 
 /// Marks a moment. It takes what [`span!`] takes.
@@ -54,7 +54,7 @@ macro_rules! step {
 /// ```
 #[macro_export]
 macro_rules! event {
-    ($($arguments:tt)*) => { $crate::__private::call!($crate event $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::__private::macros::call!($crate event $($arguments)*) };
 }
 
 /// Sets a number that is drawn as a curve. Sampling never thins counters.
@@ -65,5 +65,5 @@ macro_rules! event {
 /// ```
 #[macro_export]
 macro_rules! counter {
-    ($($arguments:tt)*) => { $crate::__private::call!($crate counter $($arguments)*) };
+    ($($arguments:tt)*) => { $crate::__private::macros::call!($crate counter $($arguments)*) };
 }

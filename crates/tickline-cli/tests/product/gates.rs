@@ -148,6 +148,6 @@ fn a_time_limit_ends_the_capture_while_the_program_runs() {
 
 #[test]
 fn the_manual_has_the_table_of_settings() {
-    let (manual, table) = (repository().join("docs/settings.md"), tickline::__private::settings_table());
+    let (manual, table) = (repository().join("docs/settings.md"), tickline::__private::command::settings_table());
     assert!(std::fs::read_to_string(manual).unwrap().contains(&table), "docs/settings.md should hold:\n{table}");
 }

@@ -190,8 +190,12 @@ impl Ledger {
         match entry.kind() {
             kind::THREAD => thread.note(entry),
             kind::CONTEXT => {
-                if take_words(entry.payload).is_some_and(|([_, _, strand], _)| strand != thread.strand) {
+                let ([_, _, strand], _) = take_words(entry.payload)?;
+                if strand != thread.strand {
                     self.suspend_strand(thread);
+                    if strand & crate::foreign::OWN_STACK != 0 {
+                        self.suspend_thread(thread);
+                    }
                 }
                 thread.note(entry);
                 self.find_task(thread);

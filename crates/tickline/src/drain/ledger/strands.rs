@@ -34,6 +34,14 @@ impl Ledger {
         self.find_task(thread);
     }
 
+    /// The same, of the spans that belong to no strand.
+    pub(super) fn suspend_thread(&mut self, thread: &mut Thread) {
+        let key = u64::MAX - u64::from(thread.number);
+        for depth in (0..thread.stack.len().min(MAX_DEPTH) as u32).rev() {
+            self.suspend(thread, depth, key).inspect(|&id| self.strands.waiting.entry(key).or_default().push(id));
+        }
+    }
+
     /// Returns the span's id.
     fn suspend(&mut self, thread: &mut Thread, depth: u32, strand: u64) -> Option<u64> {
         let span = thread.take(depth)?;
@@ -48,7 +56,8 @@ impl Ledger {
     /// A thread works for the future that it polls, or for the span that its strand last waited in if that is newer.
     pub(super) fn find_task(&self, thread: &mut Thread) {
         let mut found = self.tasks.get(&thread.polled_id);
-        if let Some(waiting) = self.strands.waiting.get(&thread.strand).and_then(|ids| self.tasks.get(ids.last()?)) {
+        let key = if thread.strand == 0 { u64::MAX - u64::from(thread.number) } else { thread.strand };
+        if let Some(waiting) = self.strands.waiting.get(&key).and_then(|ids| self.tasks.get(ids.last()?)) {
             found = found.filter(|polled| polled.span.ticks > waiting.span.ticks).or(Some(waiting));
         }
         thread.task_id = found.map_or(thread.polled_id, |task| task.span.id);
