@@ -5,7 +5,7 @@ use std::fs;
 use tickline::span;
 use tickline_timeline::{Capture, Outcome, Sink, Slice, Timeline};
 
-use crate::support::{ON, Program, Trace, bytes_in, files, tickline};
+use crate::support::{ON, Program, Trace, bytes_in, clock_ns, files, tickline};
 
 #[test]
 fn a_recording_cut_at_any_byte_gives_its_whole_chunks_and_a_warning() {
@@ -119,7 +119,9 @@ fn what_is_no_recording_gets_a_clear_error() {
 
 /// Makes every kind of record but a loss and a pause. `tests/recordings` keeps what each format version made of it.
 fn every_record() {
-    use tickline::{Profiled, Request, counter, event, profile_span, step};
+    use tickline::__private::bindings::enter_coroutine;
+    use tickline::{Profiled, Request, Transfer, counter, event, profile_span, step};
+    use tickline_device::{ClockPair, Device};
     use tracing::Instrument;
     use tracing_subscriber::prelude::*;
     #[profile_span]
@@ -146,6 +148,24 @@ fn every_record() {
     drop(span!("detached").detach());
     let futures = polled().in_span(span!("wrapped")).instrument(tracing::info_span!("traced"));
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(futures);
+
+    enter_coroutine(2);
+    let suspended = span!("suspended");
+    enter_coroutine(0);
+    drop(suspended);
+
+    let (device, launching) = (Device::new("npu"), span!("launching"));
+    let (launch, now) = (device.launch(&launching, 0).unwrap(), clock_ns(libc::CLOCK_MONOTONIC) as u64);
+    drop(launching);
+    device.clock(ClockPair { before_ns: now, device_ns: 0, after_ns: now });
+    crate::support::sleep_ms(5);
+    let later = clock_ns(libc::CLOCK_MONOTONIC) as u64;
+    device.clock(ClockPair { before_ns: later, device_ns: later - now, after_ns: later });
+    device.ran(launch, 1_000_000, 3_000_000);
+
+    let transfer = Transfer::new();
+    drop(transfer.send(2048, 512));
+    drop(transfer.receive());
 }
 
 #[test]
@@ -158,8 +178,11 @@ fn recordings_of_every_format_version_open_whole() {
         let expected = [
             "detached #1:\n  detached\n",
             "main:\n  whole\n    decode\n    decode\n      second 2\n    decode\n      second 3\n",
+            "    launching\n    send\n    receive\n",
+            "npu stream 0 #1:\n  launching\n",
             "overlapping #1:\n  first\n  first\n",
             "requests #1:\n  cmpl-1\n    RUNNING\n      first token\n",
+            "suspended #1:\n  suspended\n",
             "tickline #1:\n  incident\n",
             "traced #1:\n  traced\n    wrapped\n      polled\n",
             "worker:\n  event\n",
@@ -178,5 +201,25 @@ fn recordings_of_every_format_version_open_whole() {
                 && slow.args["cpu_us"].is_number()
         );
         assert_eq!(crate::report::report(program.home.path(), &[&folder])["serving"]["total_output_tokens"], 6);
+    }
+}
+
+/// `figures.json` holds what the release that made each recording reported of it.
+#[test]
+fn recordings_of_every_format_version_give_the_figures_that_they_gave() {
+    for version in 1..=tickline_format::VERSION {
+        let folder = crate::support::repository().join(format!("crates/tickline-cli/tests/recordings/v{version}"));
+        let then: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("figures.json")).unwrap()).unwrap();
+        let now = crate::support::report(&folder, &["."]);
+        let rows = |report: &serde_json::Value| {
+            let spans = report["spans"].as_array().unwrap();
+            spans.iter().chain([&report["serving"]]).cloned().collect::<Vec<_>>()
+        };
+        assert_eq!(rows(&now).len(), rows(&then).len());
+        for (now, then) in rows(&now).iter().zip(rows(&then)) {
+            for (key, value) in then.as_object().unwrap() {
+                assert_eq!(&now[key], value, "{key} of {then}");
+            }
+        }
     }
 }
