@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use tempfile::TempDir;
 use tickline_benches::Measured;
-use tickline_timeline::{Capture, Chunk, Sample, Sink, Slice, Timeline};
+use tickline_timeline::{Capture, Sample, Sink, Slice, Timeline, Tokens};
 
 use crate::{bindings, tracy};
 
@@ -54,7 +54,7 @@ pub fn recorded(folder: &Path) -> u64 {
             self.0 += u64::from(!["run-queue", "cgroup"].iter().any(|own| sample.name.starts_with(own)));
         }
 
-        fn chunk(&mut self, _: &Chunk<'_>) {
+        fn tokens(&mut self, _: &Tokens<'_>) {
             self.0 += 1;
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use tickline_report::{Limits, Options, Scaling};
-use tickline_timeline::{Draft, Timeline};
+use tickline_timeline::{AtomicFile, Timeline};
 
 use crate::export::output_path;
 use crate::input::Input;
@@ -42,7 +42,7 @@ impl Report {
         terminal::warn(report.warnings());
         let scaling = self.by.as_ref().map(|field| scaling(&timeline, &report, field)).transpose()?;
         if let Some(path) = &self.html {
-            let mut file = Draft::create(path, None)?;
+            let mut file = AtomicFile::create(path, None)?;
             let page = tickline_report::html_page(&timeline, &report, scaling.as_ref(), terminal::progress(&timeline))?;
             file.append(page.as_bytes())?;
             note(format_args!("wrote {}", file.publish()?.display()));

@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use foreign::Foreign;
 use tickline_timeline::chrome::{self, Written};
-use tickline_timeline::{Cut, Draft, Error, Summary, Timeline};
+use tickline_timeline::{AtomicFile, Cut, Error, Summary, Timeline};
 
 /// What to export. In each method, `progress` is as for [`Timeline::walk`].
 pub struct Job<'a> {
@@ -49,7 +49,7 @@ impl Job<'_> {
         foreign: Foreign,
         progress: impl FnMut(u64) + Send,
     ) -> Result<(Written, Summary), Error> {
-        let file = Mutex::new(Draft::create(path, Some(page_cache::limiter()))?);
+        let file = Mutex::new(AtomicFile::create(path, Some(page_cache::limiter()))?);
         let writer = |seat| perfetto::Writer::new(&file, self.timeline.base_ns, seat, self.thread_count());
         let mut writers: Vec<_> = (0..self.thread_count()).map(writer).collect();
         let mut summary = threads::walk(self, &mut writers, progress)?;

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use tickline_timeline::{Arrow, Chunk, Error, Process, Sample, Served, Sink, Slice, Summary, Timeline};
+use tickline_format::RequestKey;
+use tickline_timeline::{Arrow, Error, Process, Sample, Served, Sink, Slice, Summary, Timeline, Tokens};
 
 use crate::Job;
 
@@ -88,9 +89,17 @@ impl<S: Sink> Sink for Paced<'_, S> {
         self.sink.arrow(arrow);
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
+    fn wants_every_arrow(&self, request: RequestKey) -> bool {
+        self.sink.wants_every_arrow(request)
+    }
+
+    fn request_began(&mut self, process: &Process, request: RequestKey) {
+        self.sink.request_began(process, request);
+    }
+
+    fn tokens(&mut self, tokens: &Tokens<'_>) {
         self.pace.lead_events += 1;
-        self.sink.chunk(chunk);
+        self.sink.tokens(tokens);
     }
 
     fn request(&mut self, request: &Served<'_>) {

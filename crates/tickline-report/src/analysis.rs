@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use serde::Serialize;
-use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
+use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
 
 use crate::bubbles::Bubbles;
 use crate::devices::{Devices, Use};
@@ -131,7 +131,7 @@ impl Sink for Analysis<'_> {
     }
 
     #[inline]
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
         self.requests.add_chunk(chunk);
     }
 

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use tickline_format::{Ending, RequestKey};
-use tickline_timeline::{Chunk, Interval, Served};
+use tickline_timeline::{Interval, Served, Tokens};
 
 use crate::distribution::Distribution;
 use crate::entry;
@@ -103,12 +103,12 @@ impl<T: Tally> Requests<T> {
         self.has_several_processes && key.is_text()
     }
 
-    pub(crate) fn add_chunk(&mut self, chunk: &Chunk<'_>) {
+    pub(crate) fn add_chunk(&mut self, chunk: &Tokens<'_>) {
         let is_contested = self.is_contested(chunk.key);
         let output = entry(entry(&mut self.outputs, chunk.process.index), chunk.slot);
-        output.tokens = output.tokens.saturating_add(chunk.tokens);
+        output.tokens = output.tokens.saturating_add(chunk.count);
         if T::NEEDS_EACH_CHUNK {
-            output.chunk_tokens.add(chunk.tokens, MOST_EXACT);
+            output.chunk_tokens.add(chunk.count, MOST_EXACT);
         }
         let Some(time) = &mut output.time else {
             output.time = Some(Interval { start: chunk.at, end: chunk.at });
@@ -131,7 +131,8 @@ impl<T: Tally> Requests<T> {
     }
 
     pub(crate) fn add(&mut self, served: &Served<'_>) {
-        let Served { process, slot, key, id, time, arrival, scheduled, preempted_ns, ending } = *served;
+        let Served { process, slot, key, id, time, arrival, scheduled, preempted_ns, ending, .. } = *served;
+        let arrival = arrival.map(|arrival| (arrival.at, arrival.prompt_tokens));
         let output = std::mem::take(entry(entry(&mut self.outputs, process.index), slot));
         let (id, process, run) = (id.to_owned(), process.index, process.run);
         let view = View { id, key, process, run, time, arrival, scheduled, preempted_ns, ending, output };

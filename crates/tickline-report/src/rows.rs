@@ -1,7 +1,7 @@
 //! One row for each request, with the figures that the report sums up.
 
 use tickline_format::{Ending, RequestKey};
-use tickline_timeline::{Chunk, Error, Interval, Served, Sink, Slice, Timeline};
+use tickline_timeline::{Error, Interval, Served, Sink, Slice, Timeline, Tokens};
 
 use crate::requests::{Requests, Tally, View};
 
@@ -103,7 +103,7 @@ impl Sink for RequestRows {
 
     fn slice(&mut self, _: &Slice<'_>) {}
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
         self.0.add_chunk(chunk);
     }
 

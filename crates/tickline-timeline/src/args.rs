@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use tickline_format::fields::Value;
-use tickline_format::{Phase, Usage};
+use tickline_format::{RequestKey, Usage};
 
 use crate::{Outcome, Slice};
 
@@ -29,7 +29,7 @@ pub trait Args {
 
 impl Slice<'_> {
     /// Whether [`args`](Self::args) may give any.
-    #[inline(always)]
+    #[inline]
     pub fn has_args(&self) -> bool {
         let is_special = !matches!(self.outcome, Outcome::Ended | Outcome::Moment)
             || self.busy_ns.is_some()
@@ -37,7 +37,7 @@ impl Slice<'_> {
             || self.is_clipped
             || self.device_wait.is_some()
             || self.is_slow;
-        is_special || !self.fields.is_empty() || !self.members.is_empty()
+        is_special || !self.fields.is_empty() || self.batch.size > 0
     }
 
     /// Gives Tickline's own args, then the fields. A field with a key of Tickline's gets a `_` after it. The location is
@@ -55,12 +55,20 @@ impl Slice<'_> {
                 out.own(name, Value::Bool(true));
             }
         }
-        let (clipped, step) =
-            (self.is_clipped.then(|| self.time.duration()), self.step.filter(|_| self.is_away_from_step));
-        self.busy_ns.inspect(|&ns| out.micros("busy_us", ns));
-        self.device_wait.inspect(|&(ns, _)| out.micros("device_wait_us", ns));
-        clipped.inspect(|&ns| out.micros("unclipped_us", ns));
-        step.inspect(|step| out.own("in_step", Value::Unsigned(step.number)));
+        let clipped = self.is_clipped.then(|| self.time.duration());
+        let step = self.step.filter(|_| self.is_away_from_step);
+        if let Some(ns) = self.busy_ns {
+            out.micros("busy_us", ns);
+        }
+        if let Some((ns, _)) = self.device_wait {
+            out.micros("device_wait_us", ns);
+        }
+        if let Some(ns) = clipped {
+            out.micros("unclipped_us", ns);
+        }
+        if let Some(step) = step {
+            out.own("in_step", Value::Unsigned(step.number));
+        }
         for (name, figure) in self.usage.into_iter().flat_map(|usage| Usage::NAMES.into_iter().zip(usage.0)) {
             match figure {
                 // The readings lie just outside the step.
@@ -76,46 +84,61 @@ impl Slice<'_> {
             "device_wait_us" => self.device_wait.is_some(),
             "unclipped_us" => clipped.is_some(),
             "in_step" => step.is_some(),
-            "requests" => !self.members.is_empty(),
+            "requests" | "requests_joined" | "requests_left" => self.batch.size > 0,
             _ => self.usage.is_some() && Usage::NAMES.contains(&name),
         };
         for (name, value) in self.fields() {
             let renamed = is_taken(name).then(|| format!("{name}_"));
             out.field(renamed.as_deref().unwrap_or(name), value);
         }
-        if !self.members.is_empty() {
+        if self.batch.size > 0 {
             self.batch_args(out);
         }
     }
 
     /// What follows from the members, unless the program has given it as a field itself.
     fn batch_args(&self, out: &mut impl Args) {
-        let (mut size, mut tokens, mut has_prefill, mut has_decode) = (0, 0, false, false);
-        for member in self.members() {
-            (size, tokens) = (size + 1, tokens + u64::from(member.tokens));
-            has_prefill |= member.phase == Phase::Prefill;
-            has_decode |= member.phase == Phase::Decode;
-        }
-        let kind = match (has_prefill, has_decode) {
+        let kind = match (self.batch.prefilling > 0, self.batch.decoding > 0) {
             (true, true) => Some("mixed"),
             (true, false) => Some("prefill"),
             (false, true) => Some("decode"),
             (false, false) => None,
         };
         for (name, value) in [
-            ("batch_size", Some(Value::Unsigned(size))),
+            ("batch_size", Some(Value::Unsigned(self.batch.size.into()))),
             ("batch_type", kind.map(Value::Text)),
-            ("scheduled_tokens", kind.and(Some(Value::Unsigned(tokens)))),
+            ("scheduled_tokens", kind.and(Some(Value::Unsigned(self.batch.tokens)))),
         ] {
-            value.filter(|_| self.fields().all(|(key, _)| key != name)).inspect(|&value| out.own(name, value));
+            if let Some(value) = value
+                && self.fields().all(|(key, _)| key != name)
+            {
+                out.own(name, value);
+            }
         }
+        if let Some(change) = self.batch_change {
+            out.list("requests_joined", self.ids_of(change.joined.iter().copied(), change.joined.len()));
+            out.list("requests_left", self.ids_of(change.left.iter().copied(), change.left.len()));
+        } else {
+            out.list("requests", self.ids_of(self.members().map(|member| member.key), self.batch.size as usize));
+        }
+    }
 
-        let mut room = Some(MAX_LIST_BYTES);
-        let ids = self.members().map_while(|member| {
-            let id = self.id_of(member);
-            room = room?.checked_sub(id.len() + r#""","#.len());
-            Some(if room.is_some() { id } else { "…".into() })
-        });
-        out.list("requests", ids);
+    /// The ids of `count` requests. If `keys` has fewer, or the list is too long, it ends in `…`.
+    fn ids_of(&self, mut keys: impl Iterator<Item = RequestKey>, count: usize) -> impl Iterator<Item = Cow<'_, str>> {
+        let mut room = MAX_LIST_BYTES;
+        let mut is_cut = false;
+        (0..count).map_while(move |_| {
+            if is_cut {
+                return None;
+            }
+            if let Some(id) = keys.next().map(|key| self.id_of(key))
+                && let Some(rest) = room.checked_sub(id.len() + r#""","#.len())
+            {
+                room = rest;
+                return Some(id);
+            }
+            is_cut = true;
+            Some("…".into())
+        })
     }
 }

@@ -3,11 +3,13 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tickline_format::{Header, Reading, Record, Segment, segment_index};
 
-use crate::placement::Placement;
-use crate::{Error, Timeline};
+use crate::Error;
+use crate::clock::Clock;
+use crate::mapping::Mapping;
 
 /// The segments of one capture.
 #[derive(Clone, Debug)]
@@ -22,6 +24,20 @@ pub struct Capture {
     pub(crate) last: Reading,
     /// Set by its timeline.
     pub(crate) placement: Placement,
+}
+
+/// Where a capture lies on its timeline, and beside the other captures of its process.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Placement {
+    /// As in `Clock`.
+    pub(crate) host: Arc<Mapping>,
+    pub(crate) shared: Option<Arc<Mapping>>,
+    /// How many of the captures that ran together with it in its process come before it.
+    pub(crate) copy: u32,
+    /// The index and the segments of each of the others.
+    pub(crate) other_copies: Vec<(usize, Vec<PathBuf>)>,
+    /// If its process had recorded and stopped before: for how long it had been stopped.
+    pub(crate) pause_ns: Option<u64>,
 }
 
 impl Capture {
@@ -53,11 +69,6 @@ impl Capture {
         file_name.to_str().and_then(segment_index).is_some()
     }
 
-    /// Some of its segments, by their places in `segments`.
-    pub(crate) fn part(&self, segments: Range<usize>) -> Timeline {
-        Timeline::new(vec![Self { segments: self.segments[segments].to_vec(), ..self.clone() }])
-    }
-
     /// How many nanoseconds into the capture the segment at this place began. One that began in the middle of a round has
     /// the time of the round's end.
     pub(crate) fn began(&self, place: usize) -> Option<u64> {
@@ -69,6 +80,15 @@ impl Capture {
     pub(crate) fn segment_at(&self, ns: u64) -> usize {
         let places: Vec<usize> = (0..self.segments.len()).collect();
         places.partition_point(|&place| self.began(place).is_none_or(|began| began < ns)).saturating_sub(1)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        Clock::new(self.header.origin, Arc::clone(&self.placement.host), self.placement.shared.clone())
+    }
+
+    /// When it ran, on its timeline.
+    pub(crate) fn time(&self) -> Range<u64> {
+        self.placement.host.at(self.header.origin.monotonic_ns)..self.placement.host.at(self.last.monotonic_ns)
     }
 
     /// When it ran, in Unix nanoseconds.

@@ -29,12 +29,12 @@ impl Line {
         Self { from, slope: slope.unwrap_or(0).try_into().unwrap_or(u64::MAX) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn length(self, ticks: u64) -> u64 {
         ((u128::from(ticks) * u128::from(self.slope)) >> Self::SHIFT).min(LATEST.into()) as u64
     }
 
-    #[inline(always)]
+    #[inline]
     fn at(self, ticks: u64) -> u64 {
         self.from.ns + self.length(ticks.saturating_sub(self.from.ticks))
     }
@@ -85,7 +85,8 @@ impl Clock {
             self.earlier = Line::between(self.origin, self.latest);
             self.recent = Line::between(self.latest, point);
             let from = Point { ns: self.now, ..self.latest };
-            (self.latest, self.now) = (point, self.host.at(point.ns).max(self.now));
+            self.latest = point;
+            self.now = self.host.at(point.ns).max(self.now);
             let length = if self.is_straight() { u64::MAX - from.ticks } else { 0 };
             self.piece.set((Line::between(from, Point { ns: self.now, ..point }), length));
         }
@@ -104,7 +105,7 @@ impl Clock {
         self.now
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn at(&self, ticks: u64) -> u64 {
         let (line, length) = self.piece.get();
         if ticks.wrapping_sub(line.from.ticks) < length { line.at(ticks) } else { self.at_other(ticks) }

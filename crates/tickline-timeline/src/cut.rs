@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use tickline_format::{RequestKey, StepRef};
 
 use crate::tracks::MAX_DEPTH;
-use crate::{Anchor, Arrow, Chunk, Error, Interval, Link, Process, Sample, Served, Sink, Slice, Timeline};
+use crate::{Anchor, Arrow, Error, Interval, Link, Process, Sample, Served, Sink, Slice, Timeline, Tokens};
 
 /// The most counters whose value from before the window is carried into it.
 const MAX_CARRIED: usize = 4096;
@@ -16,6 +16,8 @@ const MAX_CARRIED: usize = 4096;
 pub struct Cut {
     window: Interval,
     request: Option<Focus>,
+    /// It was asked for to look at certain steps, so each of them lists all its members.
+    is_unabridged: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -52,13 +54,13 @@ fn search(timeline: &Timeline, picks: impl FnMut(&Slice<'_>) -> bool) -> Result<
 impl Cut {
     /// What overlaps `window`.
     pub fn time(window: Interval) -> Self {
-        Self { window, request: None }
+        Self { window, request: None, is_unabridged: false }
     }
 
     /// The time of the steps with these numbers, if there are any.
     pub fn steps(timeline: &Timeline, numbers: RangeInclusive<u64>) -> Result<Option<Self>, Error> {
         let picks = |slice: &Slice<'_>| slice.as_step().is_some_and(|(step, _)| numbers.contains(&step.number));
-        Ok(search(timeline, picks)?.map(Self::time))
+        Ok(search(timeline, picks)?.map(|window| Self { window, request: None, is_unabridged: true }))
     }
 
     /// The request with this id, if there is one, and the steps and spans that name it with all that they cover.
@@ -80,7 +82,7 @@ impl Cut {
                 |slice: &Slice<'_>| slice.passage().is_some_and(|passage| focus.transfers.contains(&passage.token));
             window = search(timeline, is_its)?.map_or(window, |legs| legs.and(window));
         }
-        Ok(Some(Self { window, request: Some(focus) }))
+        Ok(Some(Self { window, request: Some(focus), is_unabridged: true }))
     }
 
     /// What is left of it in `window`, if anything.
@@ -99,7 +101,7 @@ impl Cut {
         self.clip(time, 0).is_some() && self.request.as_ref().is_none_or(|focus| focus.keys.contains(&key))
     }
 
-    /// A sink that hands this part on to `sink`. Chunks and requests all pass, since their figures need the whole.
+    /// A sink that hands this part on to `sink`. Tokens and requests all pass, since their figures need the whole.
     pub fn apply<S: Sink>(self, sink: &mut S) -> impl Sink {
         Within { cut: self, sink, carried: HashMap::default(), given: HashSet::default() }
     }
@@ -141,8 +143,11 @@ impl<S: Sink> Sink for Within<'_, S> {
         if let Some(drawn) =
             self.cut.clip(slice.drawn, slice.depth).filter(|_| self.cut.request.as_ref().is_none_or(is_wanted))
         {
-            self.given.extend(self.cut.request.as_ref().map(|_| (process, slice.serial)));
-            self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, ..*slice });
+            if self.cut.request.is_some() {
+                self.given.insert((process, slice.serial));
+            }
+            let batch_change = slice.batch_change.filter(|_| !self.cut.is_unabridged);
+            self.sink.slice(&Slice { drawn, is_clipped: drawn != slice.drawn, batch_change, ..*slice });
         }
     }
 
@@ -169,8 +174,16 @@ impl<S: Sink> Sink for Within<'_, S> {
         }
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.sink.chunk(chunk);
+    fn wants_every_arrow(&self, request: RequestKey) -> bool {
+        self.cut.request.as_ref().is_some_and(|focus| focus.keys.contains(&request))
+    }
+
+    fn request_began(&mut self, process: &Process, request: RequestKey) {
+        self.sink.request_began(process, request);
+    }
+
+    fn tokens(&mut self, tokens: &Tokens<'_>) {
+        self.sink.tokens(tokens);
     }
 
     fn request(&mut self, request: &Served<'_>) {

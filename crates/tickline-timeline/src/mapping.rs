@@ -33,7 +33,9 @@ impl Mapping {
     /// Returns `false`, and leaves it out, if it is not later than the last on both clocks.
     pub(crate) fn push(&mut self, knot: Knot) -> bool {
         let fits = knot.to <= LATEST && self.knots.last().is_none_or(|last| knot.from > last.from && knot.to > last.to);
-        self.knots.extend(fits.then_some(knot));
+        if fits {
+            self.knots.push(knot);
+        }
         fits
     }
 
@@ -107,7 +109,9 @@ impl Mapping {
 impl FromIterator<Knot> for Mapping {
     fn from_iter<I: IntoIterator<Item = Knot>>(knots: I) -> Self {
         let mut mapping = Self::default();
-        knots.into_iter().for_each(|knot| _ = mapping.push(knot));
+        for knot in knots {
+            mapping.push(knot);
+        }
         mapping
     }
 }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use tickline_format::{Error, Segment};
 
+use crate::limits::Limits;
 use crate::process::State;
+use crate::tracks::LaneIds;
 use crate::{Capture, Interval, Lost, LostTo, Process, Sink, Summary};
 
 /// Something is missing before the current segment. How much is known once the segment has restated its open spans.
@@ -28,8 +30,8 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(capture: &'a Capture, process: Process) -> Self {
-        let state = State::new(process, capture);
+    pub(crate) fn new(capture: &'a Capture, process: Process, lane_ids: LaneIds, limits: Limits) -> Self {
+        let state = State::new(process, capture, lane_ids, limits);
         Self {
             capture,
             unread: capture.segments.iter(),
@@ -44,6 +46,14 @@ impl<'a> Reader<'a> {
     /// How far it has read, on the timeline.
     pub(crate) fn now(&self) -> u64 {
         self.state.clock.now()
+    }
+
+    /// Fails if it has stopped in the middle of a chunk for lack of memory.
+    pub(crate) fn check_memory(&self) -> Result<(), crate::Error> {
+        match self.state.exceeded_limit {
+            Some(limit) => Err(crate::Error::Memory { path: self.capture.path.clone(), limit }),
+            None => Ok(()),
+        }
     }
 
     /// Reads a chunk or opens a segment. Returns `false` when there is no more.
@@ -92,8 +102,9 @@ impl<'a> Reader<'a> {
             let (since, is_at_start) = self.gap.take().map_or(first, |earlier| (earlier.since, earlier.is_at_start));
             self.gap = Some(Gap { to, since, is_at_start, events_before: header.events_before });
         }
-        (self.segment, self.next_index, self.is_damaged) =
-            (Some((segment, path)), header.index.saturating_add(1), false);
+        self.segment = Some((segment, path));
+        self.next_index = header.index.saturating_add(1);
+        self.is_damaged = false;
         Ok(())
     }
 
@@ -130,8 +141,11 @@ impl<'a> Reader<'a> {
     pub(crate) fn finish(mut self, sink: &mut impl Sink, summary: &mut Summary) {
         self.close_gap(sink);
         self.state.cut_all_off(sink);
+        self.state.report_omissions(&self.capture.path, sink, summary);
         sink.process_ended(self.state.process(), self.now());
-        self.state.lost.iter().for_each(|lost| lost.add_to(&mut summary.lost));
+        for lost in &self.state.lost {
+            lost.add_to(&mut summary.lost);
+        }
         if !self.state.has_ended && !self.is_damaged {
             let path = self.capture.path.display();
             summary

@@ -3,30 +3,25 @@
 use std::borrow::Cow;
 
 use tickline_format::fields::Value;
-use tickline_format::{Member, Passage, RequestKey, Site, SiteKind, StepRef, Usage};
+use tickline_format::{Member, Passage, Phase, RequestKey, Site, SiteKind, StepRef, Usage};
 
-use crate::process::Names;
-use crate::{Anchor, Process, Track};
+use crate::{Interval, Process, Track};
 
-/// Nanoseconds since [`Timeline::base_ns`](crate::Timeline::base_ns).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Interval {
-    /// No later than `end`.
-    pub start: u64,
-    /// Equal to `start` for a moment.
-    pub end: u64,
-}
-
-impl Interval {
-    /// The least that covers both.
-    pub fn and(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
-    }
-
-    /// The length.
-    pub fn duration(self) -> u64 {
-        self.end - self.start
-    }
+/// A slice that an arrow is tied to.
+#[derive(Clone, Copy, Debug)]
+pub struct Anchor {
+    /// The [`Process::index`] of its process.
+    pub process: u32,
+    /// Of its process.
+    pub pid: u32,
+    /// Of its track.
+    pub tid: u32,
+    /// As in its slice.
+    pub drawn: Interval,
+    /// As in its slice.
+    pub depth: u32,
+    /// Its [`Slice::serial`].
+    pub serial: u64,
 }
 
 /// How a slice came to its end.
@@ -49,8 +44,41 @@ pub struct Batch {
     pub size: u32,
     /// How many of them it decodes for.
     pub decoding: u32,
+    /// How many of them it takes in a prompt for.
+    pub prefilling: u32,
     /// The tokens of prompts that it takes in.
     pub prefill_tokens: u32,
+    /// The tokens that are scheduled for all of them.
+    pub tokens: u64,
+}
+
+impl Batch {
+    #[inline]
+    pub(crate) fn add(&mut self, member: Member) {
+        self.size = self.size.saturating_add(1);
+        self.tokens = self.tokens.saturating_add(member.tokens.into());
+        match member.phase {
+            Phase::Prefill => {
+                self.prefilling = self.prefilling.saturating_add(1);
+                self.prefill_tokens = self.prefill_tokens.saturating_add(member.tokens);
+            }
+            Phase::Decode => self.decoding = self.decoding.saturating_add(1),
+            Phase::NotGiven => {}
+        }
+    }
+}
+
+/// How the members of a batch differ from those of the one before it.
+#[derive(Default)]
+pub(crate) struct BatchChange {
+    /// In the order of their keys, like `left`.
+    pub(crate) joined: Vec<RequestKey>,
+    pub(crate) left: Vec<RequestKey>,
+}
+
+/// Knows the ids behind the keys of requests.
+pub(crate) trait RequestIds {
+    fn id(&self, key: RequestKey) -> Cow<'_, str>;
 }
 
 /// What a slice on a device's lane has besides its time.
@@ -124,7 +152,9 @@ pub struct Slice<'a> {
     /// The request whose lane it is on.
     pub request: Option<RequestKey>,
     pub(crate) members: &'a [u8],
-    pub(crate) names: Option<&'a Names>,
+    /// If it is set, the args list this in place of all the members.
+    pub(crate) batch_change: Option<&'a BatchChange>,
+    pub(crate) ids: Option<&'a dyn RequestIds>,
     pub(crate) fields: &'a [u8],
     /// A key may be in `fields` twice.
     pub(crate) is_amended: bool,
@@ -133,7 +163,7 @@ pub struct Slice<'a> {
 impl<'a> Slice<'a> {
     /// One that comes from no recording, with `fields` as a record of `site` would have them. The caller sets the rest.
     #[inline(always)]
-    pub fn foreign(process: &'a Process, track: &'a Track, site: &'a Site, fields: &'a [u8]) -> Self {
+    pub fn new(process: &'a Process, track: &'a Track, site: &'a Site, fields: &'a [u8]) -> Self {
         Self {
             process,
             track,
@@ -161,7 +191,8 @@ impl<'a> Slice<'a> {
             device_wait: None,
             request: None,
             members: &[],
-            names: None,
+            batch_change: None,
+            ids: None,
             fields,
             is_amended: false,
         }
@@ -179,7 +210,7 @@ impl<'a> Slice<'a> {
     }
 
     /// If it is a step: which, and whether sampling chose it.
-    #[inline]
+    #[inline(always)]
     pub fn as_step(&self) -> Option<(StepRef, bool)> {
         let site = self.site_number.filter(|_| self.site.kind == SiteKind::Step)?;
         let (number, is_sampled) = self.site.split_name(self.fields).1.step()?;
@@ -187,9 +218,9 @@ impl<'a> Slice<'a> {
     }
 
     /// If it is a part of a transfer: which.
-    #[inline]
+    #[inline(always)]
     pub fn passage(&self) -> Option<Passage> {
-        self.site.passage(self.fields)
+        if self.site.kind == SiteKind::Transfer { self.site.passage(self.fields) } else { None }
     }
 
     /// The requests that it names.
@@ -198,8 +229,13 @@ impl<'a> Slice<'a> {
     }
 
     /// The id of one of its members.
-    pub fn id_of(&self, member: Member) -> Cow<'a, str> {
-        self.names.map(|names| names.id(member.key)).unwrap_or_default()
+    pub fn id_of(&self, member: RequestKey) -> Cow<'a, str> {
+        self.ids.map(|ids| ids.id(member)).unwrap_or_default()
+    }
+
+    /// The same slice, with all its members in its [`args`](Self::args) however many they are.
+    pub fn unabridged(&self) -> Self {
+        Self { batch_change: None, ..*self }
     }
 
     pub(crate) fn anchor(&self) -> Anchor {
@@ -214,7 +250,7 @@ impl<'a> Slice<'a> {
     }
 
     /// The last value of each key.
-    #[inline(always)]
+    #[inline]
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let mut rest = self.site.keyed(self.fields);
         // Only the site's own keys can come again: later ones replace each other as they are recorded.

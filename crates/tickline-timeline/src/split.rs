@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::{Capture, Process, Summary, Timeline};
+use crate::{Capture, Process, Timeline};
 
 impl Timeline {
     /// Each capture with its process, by [`Process::index`].
@@ -14,7 +14,7 @@ impl Timeline {
     /// The processes that `picks` takes, each as it is here and on the same scale of time.
     pub fn share(&self, picks: impl Fn(&Process) -> bool) -> Self {
         let captures = self.captures.iter().filter(|(_, process)| picks(process)).cloned().collect();
-        Self { base_ns: self.base_ns, captures, clocks: self.clocks.clone() }
+        Self { captures, clocks: self.clocks.clone(), ..*self }
     }
 
     /// Deals the captures out into at most `count` shares of about one size. Those with one pid stay together, and so
@@ -23,7 +23,9 @@ impl Timeline {
         let linked: Vec<_> = self.captures().filter(|(it, _)| it.header.has_transfers).map(|(_, it)| it.pid).collect();
         let lot = |process: &Process| if linked.contains(&process.pid) { linked[0] } else { process.pid };
         let mut sizes = BTreeMap::<u32, u64>::new();
-        self.captures().for_each(|(capture, process)| *sizes.entry(lot(process)).or_default() += capture.bytes);
+        for (capture, process) in self.captures() {
+            *sizes.entry(lot(process)).or_default() += capture.bytes;
+        }
         let mut sizes = Vec::from_iter(sizes);
         sizes.sort_by_key(|&(_, bytes)| Reverse(bytes));
         let mut shares = vec![(0, Vec::new()); count.min(sizes.len()).max(1)];
@@ -34,14 +36,5 @@ impl Timeline {
             }
         }
         shares.iter().map(|(_, pids)| self.share(|process| pids.contains(&lot(process)))).collect()
-    }
-}
-
-impl Summary {
-    /// Adds what the walk of another share found.
-    pub fn merge(&mut self, other: Self) {
-        other.lost.into_iter().for_each(|lost| lost.add_to(&mut self.lost));
-        self.warnings.extend(other.warnings);
-        self.bytes_read += other.bytes_read;
     }
 }

@@ -1,21 +1,18 @@
 //! Pairs the two ends of each message, which come from different processes.
 
-use foldhash::HashMap;
-use tickline_format::{Leg, Passage};
+use tickline_format::{Leg, Passage, RequestKey};
 
-use crate::{Anchor, Arrow, Chunk, Error, Link, Process, Sample, Served, Sink, Slice};
-
-/// At least so many of the latest ends wait for their other.
-const WAITING: usize = 200_000;
+use crate::{Anchor, Arrow, Error, Link, Process, Recent, Sample, Served, Sink, Slice, Tokens};
 
 pub(crate) struct Pairs<T> {
-    /// The newer and the older. Each is by token, whether it is the acknowledgement, and whether it is the departure.
-    waiting: [HashMap<(u64, bool, bool), T>; 2],
+    /// By token, whether it is the acknowledgement, and whether it is the departure.
+    waiting: Recent<(u64, bool, bool), T>,
 }
 
 impl<T> Pairs<T> {
-    pub(crate) fn new() -> Self {
-        Self { waiting: Default::default() }
+    /// At least `count` of the latest ends wait for their other.
+    pub(crate) fn new(count: usize) -> Self {
+        Self { waiting: Recent::new(count) }
     }
 
     /// If this end completes a message or its acknowledgement: which, with its departure and its arrival.
@@ -26,14 +23,10 @@ impl<T> Pairs<T> {
             _ => return None,
         };
         let link = if is_reply { Link::Replied } else { Link::Sent };
-        if let Some(other) = self.waiting.iter_mut().find_map(|ends| ends.remove(&(token, is_reply, !departs))) {
+        if let Some(other) = self.waiting.remove(&(token, is_reply, !departs)) {
             return Some(if departs { (link, end, other) } else { (link, other, end) });
         }
-        if self.waiting[0].len() >= WAITING {
-            self.waiting.swap(0, 1);
-            self.waiting[0].clear();
-        }
-        self.waiting[0].insert((token, is_reply, departs), end);
+        self.waiting.insert((token, is_reply, departs), end);
         None
     }
 }
@@ -72,14 +65,21 @@ impl<S: Sink> Sink for WithArrows<'_, S> {
         self.sink.sample(sample);
     }
 
-    #[inline(always)]
+    #[inline]
     fn arrow(&mut self, arrow: &Arrow) {
         self.sink.arrow(arrow);
     }
 
-    #[inline(always)]
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.sink.chunk(chunk);
+    fn wants_every_arrow(&self, request: RequestKey) -> bool {
+        self.sink.wants_every_arrow(request)
+    }
+
+    fn request_began(&mut self, process: &Process, request: RequestKey) {
+        self.sink.request_began(process, request);
+    }
+
+    fn tokens(&mut self, tokens: &Tokens<'_>) {
+        self.sink.tokens(tokens);
     }
 
     fn request(&mut self, request: &Served<'_>) {

@@ -1,12 +1,15 @@
 //! Several captures on one scale of time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::ops::Range;
 
-use crate::placement::{self, Placement};
+use crate::capture::Placement;
+use crate::limits::Limits;
 use crate::reader::Reader;
+use crate::tracks::LaneIds;
 use crate::transfers::{Pairs, WithArrows};
-use crate::{Basis, Capture, Error, HostClock, Lost, Process, Sink, alignment};
+use crate::{Basis, Capture, Error, HostClock, Process, Sink, Summary, alignment, placement};
 
 /// Captures that are read together.
 pub struct Timeline {
@@ -15,25 +18,33 @@ pub struct Timeline {
     pub base_ns: u64,
     pub(crate) captures: Vec<(Capture, Process)>,
     pub(crate) clocks: Vec<HostClock>,
-}
-
-/// What a walk found besides slices.
-#[derive(Debug, Default)]
-pub struct Summary {
-    /// One total for each cause.
-    pub lost: Vec<Lost>,
-    /// Files that are damaged, and captures without an end.
-    pub warnings: Vec<String>,
-    pub(crate) bytes_read: u64,
+    /// For each capture.
+    pub(crate) limits: Limits,
 }
 
 impl Timeline {
     /// Aligns the hosts, and gives each process a pid and a name that no other has.
     pub fn new(mut captures: Vec<Capture>) -> Self {
         captures.sort_by_key(|capture| capture.header.origin.wall_ns);
-        captures.iter_mut().for_each(|capture| capture.placement = Placement::default());
+        for capture in &mut captures {
+            capture.placement = Placement::default();
+        }
         let (base_ns, clocks) = alignment::align(&mut captures);
-        Self { base_ns, captures: placement::place(captures), clocks }
+        Self { base_ns, captures: placement::place(captures), clocks, limits: Limits::new(None) }
+    }
+
+    /// Some segments of a capture, by their places among all its segments.
+    pub(crate) fn of_segments(capture: &Capture, places: Range<usize>) -> Self {
+        Self::new(vec![Capture { segments: capture.segments[places].to_vec(), ..capture.clone() }])
+    }
+
+    /// Keeps a walk within so many bytes, together with a [`chrome::Writer`](crate::chrome::Writer) that is made after this
+    /// call and a [`Cut::time`](crate::Cut::time). The captures get equal shares.
+    ///
+    /// Requests, counters and work on devices that do not fit are left out, and a slice named `left out` says so. If the
+    /// open spans alone do not fit, the walk fails with [`Error::Memory`].
+    pub fn limit_memory(&mut self, bytes: usize) {
+        self.limits = Limits::new(Some(bytes / self.captures.len().max(1)));
     }
 
     /// How its hosts were aligned. It is empty if they all share one clock, or are one host.
@@ -72,13 +83,23 @@ impl Timeline {
 
     /// Reads everything into `sink`, taking turns so that no process runs more than a chunk ahead of another.
     pub fn walk(&self, sink: &mut impl Sink, mut progress: impl FnMut(u64)) -> Result<Summary, Error> {
-        let (mut summary, sink) = (Summary::default(), &mut WithArrows { sink, pairs: Pairs::new() });
-        let mut readers: Vec<_> =
-            self.captures.iter().map(|(capture, process)| Some(Reader::new(capture, process.clone()))).collect();
-        let mut turns: BinaryHeap<_> = readers.iter().flatten().map(Reader::now).zip(0..).map(Reverse).collect();
+        let mut summary = Summary::default();
+        let sink = &mut WithArrows { sink, pairs: Pairs::new(self.limits.transfers) };
+        // A process that stops and starts again goes on in the same lanes.
+        let mut lane_ids = HashMap::new();
+        let mut readers = Vec::new();
+        for (capture, process) in &self.captures {
+            let copy = capture.placement.copy;
+            let ids = lane_ids.entry((process.pid, copy)).or_insert_with(|| LaneIds::new(copy));
+            readers.push(Some(Box::new(Reader::new(capture, process.clone(), ids.clone(), self.limits))));
+        }
+        let mut turns: BinaryHeap<_> =
+            readers.iter().flatten().map(|reader| reader.now()).zip(0..).map(Reverse).collect();
         while let Some(Reverse((_, index))) = turns.pop() {
             let Some(mut reader) = Option::take(&mut readers[index]) else { continue };
-            if reader.advance(sink, &mut summary) {
+            let has_more = reader.advance(sink, &mut summary);
+            reader.check_memory()?;
+            if has_more {
                 turns.push(Reverse((reader.now(), index)));
                 readers[index] = Some(reader);
             } else {

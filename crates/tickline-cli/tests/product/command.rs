@@ -35,6 +35,11 @@ fn export_writes_parts_that_each_stand_alone() {
     assert!(parts.len() > 3 && parts.iter().all(|part| part.metadata().unwrap().len() <= 2 << 20));
     assert_eq!(parts.iter().map(|part| Trace::load(part).all("work").len()).sum::<usize>(), 30_000);
     assert_eq!(export("1GiB").len(), 1, "the parts of the earlier export are gone");
+
+    std::fs::write(program.path("trace.part2.json"), "mine").unwrap();
+    let refused = program.tickline(&["export", "-o", "trace.json", "--part-size", "2MiB"]);
+    assert!(!refused.status.success() && refused.stderr.contains("trace.part2.json: the next part would replace"));
+    assert_eq!(std::fs::read_to_string(program.path("trace.part2.json")).unwrap(), "mine");
 }
 
 #[test]

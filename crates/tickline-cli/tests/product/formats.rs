@@ -119,7 +119,7 @@ fn perfetto_finds_in_the_protobuf_what_it_finds_in_the_json() {
     record(&program, &["a", "b", "c"]);
     let export = |cut: &[&str]| export_both(program.home.path(), &[&["--all", "--threads", "2"], cut].concat());
     let whole = export(&[]);
-    assert_eq!([whole.all("forward").len(), whole.all("served").len()], [180, 2 * 3 * (60 * 4 - 6)]);
+    assert_eq!([whole.all("forward").len(), whole.all("served").len()], [180, 2 * 180]);
     assert_eq!(export(&["--request", "b-7"]).all("forward").len(), 4);
     let middle = whole.all("sample")[90];
     let [from, to] = [middle.start_ns() + 1, middle.end_ns() + 20_000].map(|ns| format!("{ns}ns"));

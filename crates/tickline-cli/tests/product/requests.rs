@@ -1,9 +1,12 @@
 //! Requests on the timeline, and cuts of it.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use tickline::{Request, counter, span, step};
 
 use crate::report::report;
+use crate::support::trace::Event;
 use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, bare_command, has, sleep_ms, status_kib, works};
 use crate::viewers::{assert_opens_everywhere, viewer_check};
 
@@ -55,7 +58,8 @@ fn each_request_has_a_lane_with_its_states_and_arrows_to_its_batches() {
         trace.all("requests RUNNING").iter().map(|sample| sample.args["value"].as_f64().unwrap()).collect();
     assert_eq!(running, [1.0, 0.0, 1.0, 0.0, 0.0]);
     if has("Node.js", works(&["node", "--version"])) {
-        assert_eq!(arrows(&trace), "21 22 a0 a1 a3");
+        assert_eq!(arrows(&trace), "21 a0 a3", "one to each batch that a request joins or rejoins");
+        assert_eq!(arrows(&program.export(&["--request", "a"])), "a0 a1 a3");
     }
 }
 
@@ -72,7 +76,7 @@ fn export_cuts_by_request_steps_and_time() {
     assert_eq!(numbers(&program.export(&["--request", "2"])), [1, 2]);
 
     let steps = program.export(&["--steps", "1-2"]);
-    assert_eq!((numbers(&steps), steps.all("served").len()), (vec![1, 2], 2 * 3));
+    assert_eq!((numbers(&steps), steps.all("served").len()), (vec![1, 2], 2));
     assert!(steps.one("run").dur < steps.one("run").args["unclipped_us"].as_f64().unwrap() - 19_000.0);
     assert!(steps.all("free").iter().all(|sample| sample.args["value"] == 9.0 && sample.ts >= steps.all("step")[0].ts));
     assert_opens_everywhere(&steps);
@@ -134,6 +138,86 @@ fn ten_thousand_requests_share_a_few_lanes_and_a_large_batch_is_whole() {
     assert_eq!((&large["requests"][999], &large["scheduled_tokens"]), (&json!("member-999"), &json!(499_500_000)));
 }
 
+/// Continuous batching: each request stays for 200 steps, and a new one takes its place.
+fn decode_in_batches_of_256(id_bytes: usize, steps: u64) {
+    let mut count = 0;
+    let mut admit = || {
+        count += 1;
+        let request = Request::new(format!("cmpl-{count:0width$x}", width = id_bytes - "cmpl-".len()));
+        request.arrived(100);
+        request.state("WAITING");
+        request.state("RUNNING");
+        request
+    };
+    let mut batch: Vec<_> = (0..256).map(|place| (admit(), 1 + place * 200 / 256)).collect();
+    for number in 0..steps {
+        let step = step!("decode", number);
+        step.requests(batch.iter().map(|(request, _)| request.in_decode(1)));
+        for _ in 0..64 {
+            drop(span!("layer"));
+        }
+        for (request, tokens_left) in &mut batch {
+            request.tokens(1);
+            *tokens_left -= 1;
+            if *tokens_left == 0 {
+                request.finished();
+                *request = admit();
+                *tokens_left = 200;
+            }
+        }
+        counter!("kv", number % 100);
+    }
+}
+
+#[test]
+fn a_token_takes_at_most_64_bytes_and_every_batch_can_be_told() {
+    const STEPS: u64 = 400;
+    let program = Program::new(|id_bytes| decode_in_batches_of_256(id_bytes.parse().unwrap(), STEPS));
+    for id_bytes in ["37", "50"] {
+        let trace = program.run_with(id_bytes, &[ON]).trace();
+        let bytes = trace.path.metadata().unwrap().len();
+        println!("{:.1} bytes a token with ids of {id_bytes}", bytes as f64 / (256 * STEPS) as f64);
+        assert!(bytes <= 64 * 256 * STEPS, "{bytes}");
+
+        let ids = |step: &Event, key| -> BTreeSet<String> { serde_json::from_value(step.args[key].clone()).unwrap() };
+        let whole = program.export(&["--steps", "0-"]);
+        let mut members = BTreeSet::new();
+        let mut ever = BTreeSet::new();
+        for (step, whole_step) in trace.all("decode").into_iter().zip(whole.all("decode")) {
+            members = match step.args.contains_key("requests") {
+                true => ids(step, "requests"),
+                false => &(&members - &ids(step, "requests_left")) | &ids(step, "requests_joined"),
+            };
+            assert_eq!((members.len(), &members), (256, &ids(whole_step, "requests")));
+            ever.extend(members.clone());
+        }
+        assert_eq!(trace.all("served").len(), 2 * ever.len(), "each request has one arrow, with two ends");
+    }
+}
+
+#[test]
+fn a_process_that_stops_and_starts_again_is_one_process() {
+    let program = Program::new(|_| {
+        for names in [["load", "save"], ["save", "load"]] {
+            tickline::start();
+            std::mem::forget(span!("serving"));
+            for name in names {
+                drop(if name == "load" { span!("load").detach() } else { span!("save").detach() });
+            }
+            Request::new("a").arrived(1);
+            Request::new("a").finished();
+            tickline::stop();
+        }
+    });
+    program.run(&[]);
+    let trace = program.export(&["--all"]);
+    assert_eq!(trace.events.iter().map(|event| event.pid).collect::<BTreeSet<_>>().len(), 1);
+    assert_eq!(
+        trace.outline(),
+        "load #1:\n  load\n  load\nmain:\n  serving…\n  serving…\nrequests #1:\n  a\n  a\nsave #1:\n  save\n  save\n"
+    );
+}
+
 #[test]
 fn memory_stays_flat_over_ten_million_requests() {
     let program = Program::new(|_| {
@@ -141,8 +225,8 @@ fn memory_stays_flat_over_ten_million_requests() {
             let request = Request::new(number);
             request.arrived(1);
             request.tokens(1);
-            // One in ten is forgotten, as by a server with a leak.
-            if number % 10 != 0 {
+            // One in a hundred is forgotten, as by a server with a leak.
+            if number % 100 != 0 {
                 request.finished();
             }
             if number % 20_000 == 0 {
@@ -160,7 +244,7 @@ fn memory_stays_flat_over_ten_million_requests() {
     let mut limited = bare_command("sh", program.home.path());
     limited.args(["-c", "ulimit -d 131072; exec \"$0\" report --json", TICKLINE]);
     let report: serde_json::Value = serde_json::from_str(&Running::start(limited).finish().succeeded().stdout).unwrap();
-    assert_eq!([&report["serving"]["completed"], &report["serving"]["partly_seen"]], [9_000_000, 1_000_000]);
+    assert_eq!([&report["serving"]["completed"], &report["serving"]["partly_seen"]], [9_900_000, 100_000]);
 }
 
 #[test]

@@ -77,7 +77,7 @@ impl Canvas {
                 let is_moment = item.kind == Kind::Moment;
                 let Some((lane, anchor)) = self.place(item.row, shown, is_moment) else { return self.left_out += 1 };
                 let track = &self.rows[item.row][lane].track;
-                let mut slice = Slice::foreign(&self.process, track, &self.sites[item.category], &item.fields);
+                let mut slice = Slice::new(&self.process, track, &self.sites[item.category], &item.fields);
                 (slice.site_index, slice.serial, slice.depth) = (item.category, anchor.serial, anchor.depth as usize);
                 (slice.time, slice.drawn, slice.is_clipped) = (time, anchor.drawn, shown != time);
                 slice.outcome = if is_moment { Outcome::Moment } else { Outcome::Ended };
@@ -94,7 +94,7 @@ impl Canvas {
                     Some(other) if other.serial == anchor.serial => {}
                     Some(other) => {
                         let own = |end| Anchor { process: self.process.index as u32, pid: self.process.pid, ..end };
-                        sink.arrow(&Arrow::new(Link::Foreign, own(other), own(anchor)))
+                        sink.arrow(&Arrow::new(Link::Merged, own(other), own(anchor)))
                     }
                     None => self.wait((trace, id, is_start), anchor),
                 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use proto::{Fields, annotation, event, interned, legacy_event, packet, process, thread, trace, track};
 use tickline_format::SiteKind;
-use tickline_timeline::{Anchor, Arrow, Draft, Error, Outcome, Process, Sample, Sink, Slice, entry};
+use tickline_timeline::{Anchor, Arrow, AtomicFile, Error, Outcome, Process, Sample, Sink, Slice, entry};
 
 use crate::lock;
 
@@ -43,7 +43,7 @@ struct Sequence {
 
 /// One of the threads that write a file.
 pub(crate) struct Writer<'a> {
-    file: &'a Mutex<Draft>,
+    file: &'a Mutex<AtomicFile>,
     buffer: Vec<u8>,
     base_ns: u64,
     sequences: Vec<Sequence>,
@@ -189,7 +189,7 @@ fn describe_counter(out: &mut Vec<u8>, sample: &Sample<'_>) -> u64 {
 }
 
 impl<'a> Writer<'a> {
-    pub(crate) fn new(file: &'a Mutex<Draft>, base_ns: u64, seat: usize, seats: usize) -> Self {
+    pub(crate) fn new(file: &'a Mutex<AtomicFile>, base_ns: u64, seat: usize, seats: usize) -> Self {
         let (buffer, sequences, spans, failure) = Default::default();
         Self { file, buffer, base_ns, sequences, spans, next_flow: seat as u64 + 1, seats: seats as u64, failure }
     }

@@ -10,7 +10,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::SchemaDescriptor;
-use tickline_timeline::{Draft, Error};
+use tickline_timeline::{AtomicFile, Error};
 
 use super::columns::{Column, Destination};
 use crate::{failure, lock, unshare};
@@ -41,7 +41,7 @@ pub(super) struct File {
     path: PathBuf,
     schema: SchemaDescriptor,
     properties: WriterPropertiesPtr,
-    writer: Mutex<SerializedFileWriter<Draft>>,
+    writer: Mutex<SerializedFileWriter<AtomicFile>>,
 }
 
 impl File {
@@ -52,7 +52,7 @@ impl File {
         let schema = SchemaDescriptor::new(Arc::new(message));
         let properties = Arc::new(properties(&schema));
         let writer =
-            SerializedFileWriter::new(Draft::create(&path, None)?, schema.root_schema_ptr(), properties.clone());
+            SerializedFileWriter::new(AtomicFile::create(&path, None)?, schema.root_schema_ptr(), properties.clone());
         let writer = Mutex::new(writer.map_err(failure(&path))?);
         Ok(Self { path, schema, properties, writer })
     }
@@ -79,7 +79,7 @@ impl File {
     }
 
     /// Writes the footer.
-    pub(super) fn complete(self) -> Result<Draft, Error> {
+    pub(super) fn complete(self) -> Result<AtomicFile, Error> {
         unshare(self.writer).into_inner().map_err(failure(&self.path))
     }
 }

@@ -17,7 +17,7 @@ use requests::Requests;
 use slices::{Spans, Steps};
 use tickline_format::RequestKey;
 use tickline_report::RequestRows;
-use tickline_timeline::{Capture, Chunk, Cut, Draft, Error, Outcome, Process, Served, Sink, Slice};
+use tickline_timeline::{AtomicFile, Capture, Cut, Error, Outcome, Process, Served, Sink, Slice, Tokens};
 
 use crate::{Job, failure, lock};
 
@@ -65,12 +65,12 @@ impl<'a> Tables<'a> {
     pub(crate) fn publish(self) -> Result<Vec<PathBuf>, Error> {
         self.settle(u64::MAX)?;
         self.requests.append(&mut lock(&self.request_rows).1)?;
-        let drafts = [self.spans.complete()?, self.steps.complete()?, self.requests.complete()?];
-        drafts.into_iter().map(Draft::publish).collect()
+        let files = [self.spans.complete()?, self.steps.complete()?, self.requests.complete()?];
+        files.into_iter().map(AtomicFile::publish).collect()
     }
 }
 
-/// A [`Chunk`] that waits for the lock, which is too dear to take for each.
+/// A [`Tokens`] that waits for the lock, which is too dear to take for each.
 struct HeldChunk {
     process: usize,
     slot: usize,
@@ -105,7 +105,7 @@ impl<'a> Writer<'a> {
     fn hand_over(&mut self, request: Option<&Served<'_>>) {
         let (rows, _) = &mut *lock(&self.tables.request_rows);
         for HeldChunk { process, slot, key, at, tokens } in self.chunks.drain(..) {
-            rows.chunk(&Chunk { process: self.tables.captures[process].1, slot, key, at, tokens });
+            rows.tokens(&Tokens { process: self.tables.captures[process].1, slot, key, at, count: tokens });
         }
         request.inspect(|request| rows.request(request));
     }
@@ -138,8 +138,8 @@ impl Sink for Writer<'_> {
         self.count += u64::from(slice.outcome != Outcome::Moment && !slice.is_derived());
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        let Chunk { process, slot, key, at, tokens } = *chunk;
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
+        let Tokens { process, slot, key, at, count: tokens } = *chunk;
         self.chunks.push(HeldChunk { process: process.index, slot, key, at, tokens });
     }
 

@@ -63,7 +63,7 @@ impl Common {
         });
         self.args.push_with(|out| {
             if slice.has_args() {
-                write_args(out, *slice);
+                write_args(out, slice.unabridged());
             }
         });
     }

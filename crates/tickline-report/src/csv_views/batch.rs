@@ -61,7 +61,7 @@ fn res_list(slice: &Slice<'_>) -> String {
             break;
         }
         list += "{'rid': '";
-        let id = slice.id_of(member);
+        let id = slice.id_of(member.key);
         match id.bytes().any(|byte| matches!(byte, b'\\' | b'\'')) {
             true => list += &id.replace('\\', "\\\\").replace('\'', "\\'"),
             false => list += &id,

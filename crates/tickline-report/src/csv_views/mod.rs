@@ -14,7 +14,7 @@ use counters::Counters;
 use sheet::Sheet;
 pub use span_info::write_span_csv;
 use summaries::RequestTotals;
-use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
+use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
 
 use crate::{Report, RequestRows};
 
@@ -90,8 +90,8 @@ impl Sink for Views<'_> {
         self.counters.add(sample);
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.rows.chunk(chunk);
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
+        self.rows.tokens(chunk);
     }
 
     fn request(&mut self, request: &Served<'_>) {

@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use tickline_timeline::{Draft, Error, printable};
+use tickline_timeline::{AtomicFile, Error, printable};
 
 /// Rows come as they end, and are written as they start. So many bytes of them wait for earlier ones.
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -15,7 +15,7 @@ const END_OF_CELL: char = '\n';
 
 pub(super) struct Sheet {
     path: PathBuf,
-    writer: csv::Writer<Draft>,
+    writer: csv::Writer<AtomicFile>,
     base_ns: u64,
     /// Each with its time and its serial number.
     waiting: BinaryHeap<Reverse<(u64, u64, Box<str>)>>,
@@ -26,7 +26,8 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn create(path: &Path, header: &str, base_ns: u64) -> Result<Self, Error> {
-        let mut writer = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(Draft::create(path, None)?);
+        let mut writer =
+            csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(AtomicFile::create(path, None)?);
         let failure = writer.write_record(header.split(',')).err();
         Ok(Self {
             path: path.to_owned(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tickline_timeline::{Chunk, Error, Served, Sink, Slice, Timeline, entry};
+use tickline_timeline::{Error, Served, Sink, Slice, Timeline, Tokens, entry};
 
 use super::series::{Series, Work};
 use super::steps::{Contention, work_of};
@@ -129,8 +129,8 @@ impl Sink for Sampling {
         }
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.rows.chunk(chunk);
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
+        self.rows.tokens(chunk);
         if let Some(last) = entry(entry(&mut self.last_chunks, chunk.process.index), chunk.slot).replace(chunk.at)
             && self.since.covers(chunk.process.run, last)
         {

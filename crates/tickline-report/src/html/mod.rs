@@ -8,7 +8,7 @@ mod timelines;
 mod waterfall;
 
 use serde_json::{Value, json};
-use tickline_timeline::{Chunk, Error, Sample, Served, Sink, Slice, Timeline};
+use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
 
 use crate::gather::Since;
 use crate::{Report, RequestRows, Scaling};
@@ -127,8 +127,8 @@ impl Sink for Charts {
         self.counters.add(sample);
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.rows.chunk(chunk);
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
+        self.rows.tokens(chunk);
     }
 
     fn request(&mut self, request: &Served<'_>) {

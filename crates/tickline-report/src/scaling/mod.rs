@@ -11,7 +11,7 @@ use fit::Fit;
 use groups::{Groups, Key};
 use serde::Serialize;
 use tickline_format::fields::Value;
-use tickline_timeline::{Args, Chunk, Error, Served, Sink, Slice, Timeline};
+use tickline_timeline::{Args, Error, Served, Sink, Slice, Timeline, Tokens};
 
 use crate::gather::{ByName, Since, SpanName, StepJoin};
 use crate::{Report, RequestRow, RequestRows};
@@ -137,8 +137,8 @@ impl Sink for Grouping<'_> {
         }
     }
 
-    fn chunk(&mut self, chunk: &Chunk<'_>) {
-        self.rows.chunk(chunk);
+    fn tokens(&mut self, chunk: &Tokens<'_>) {
+        self.rows.tokens(chunk);
     }
 
     fn request(&mut self, request: &Served<'_>) {

@@ -55,7 +55,11 @@ fn between(out: &[Message], back: Option<&[Message]>) -> Drift {
 fn boundary(mut inside: f64, mut outside: f64, holds: impl Fn(f64) -> bool) -> f64 {
     for _ in 0..30 {
         let middle = inside.midpoint(outside);
-        *if holds(middle) { &mut inside } else { &mut outside } = middle;
+        if holds(middle) {
+            inside = middle;
+        } else {
+            outside = middle;
+        }
     }
     inside
 }

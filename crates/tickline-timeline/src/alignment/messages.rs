@@ -9,7 +9,8 @@ use tickline_format::{Record, Site, SiteKind};
 
 use crate::Capture;
 use crate::clock::Clock;
-use crate::scout::Scout;
+use crate::limits::Limits;
+use crate::lookahead::Lookahead;
 use crate::transfers::Pairs;
 
 /// In nanoseconds, each by the clock of its own end.
@@ -51,35 +52,40 @@ pub(super) fn thin(messages: &mut Vec<Message>, width: f64) {
 pub(super) fn read(captures: &[Capture], width: f64) -> Links {
     let start = |capture: &Capture| {
         let clock = Clock::new(capture.header.origin, Arc::default(), None);
-        (Scout::new(&capture.segments), clock, HashMap::<u32, Site>::default())
+        (Lookahead::new(&capture.segments), clock, HashMap::<u32, Site>::default())
     };
     let mut readers: Vec<_> = captures.iter().map(start).collect();
     let turn =
         |index: usize, elapsed: u64| Reverse((captures[index].header.origin.wall_ns.saturating_add(elapsed), index));
     let mut turns: BinaryHeap<_> =
         (0..captures.len()).filter(|&index| captures[index].header.has_transfers).map(|index| turn(index, 0)).collect();
-    let (mut pairs, mut links) = (Pairs::new(), Links::new());
+    let (mut pairs, mut links) = (Pairs::new(Limits::new(None).transfers), Links::new());
     while let Some(Reverse((_, index))) = turns.pop() {
-        let (scout, clock, sites) = &mut readers[index];
+        let (lookahead, clock, sites) = &mut readers[index];
         let mut take = |clock: &Clock, site: &Site, fields: &[u8], ticks| {
-            let (_, (from, sent), (to, received)) =
-                pairs.add(site.passage(fields)?, (index, clock.at(ticks) as f64))?;
+            let Some(passage) = site.passage(fields) else { return };
+            let Some((_, (from, sent), (to, received))) = pairs.add(passage, (index, clock.at(ticks) as f64)) else {
+                return;
+            };
             let messages = links.entry((from, to)).or_default();
             if messages.len() == messages.capacity() {
                 thin(messages, width);
                 messages.reserve(messages.len().max(256));
             }
             messages.push(Message { sent, received });
-            Some(())
         };
-        let reached = scout.next(|chunk, _| {
+        let reached = lookahead.next(|chunk, _| {
             let head = chunk.head;
             clock.learn(head.reading);
             let _ = chunk.for_each(|ticks, record| {
                 match record {
-                    Record::Site(number, site) if site.kind == SiteKind::Transfer => _ = sites.insert(number, *site),
+                    Record::Site(number, site) if site.kind == SiteKind::Transfer => {
+                        sites.insert(number, *site);
+                    }
                     Record::Begin { site, fields: fields @ [_, ..] } if !head.restated => {
-                        sites.get(&site).and_then(|site| take(clock, site, fields, ticks));
+                        if let Some(site) = sites.get(&site) {
+                            take(clock, site, fields, ticks);
+                        }
                     }
                     _ => {}
                 }

@@ -148,7 +148,9 @@ pub(crate) fn align(captures: &mut [Capture]) -> (u64, Vec<HostClock>) {
     for ((from, to), messages) in by_capture.into_iter().map(|((from, to), all)| ((node_of(from), node_of(to)), all)) {
         let [sender, receiver] = [from, to].map(|node| nodes[node].origin.0 as f64);
         let moved = messages.into_iter().map(|it| Message { sent: it.sent - sender, received: it.received - receiver });
-        (from != to).then(|| links.entry((from, to)).or_default().extend(moved));
+        if from != to {
+            links.entry((from, to)).or_default().extend(moved);
+        }
     }
     let groups = offsets::groups(nodes.len(), links.keys().copied());
     let drifts = drift::estimate(&links, &groups);
@@ -165,7 +167,9 @@ pub(crate) fn align(captures: &mut [Capture]) -> (u64, Vec<HostClock>) {
             error: 0,
         };
         let mapping = Arc::new(path.points.iter().map(knot).collect::<Mapping>());
-        node.captures.iter().for_each(|&capture| captures[capture].placement.host = Arc::clone(&mapping));
+        for &capture in &node.captures {
+            captures[capture].placement.host = Arc::clone(&mapping);
+        }
         let hosts: BTreeSet<_> = node.captures.iter().map(|&capture| captures[capture].header.host.as_str()).collect();
         let basis = match (groups[index] == index, groups.iter().filter(|&&group| group == index).count() > 1) {
             (false, _) => Basis::Messages,
@@ -242,7 +246,9 @@ impl Solver<'_> {
         let mut ends = vec![None; self.nodes.len()];
         for (index, moment) in moments.iter().enumerate() {
             let mut limited_by = |which: usize| {
-                limits.iter_mut().zip(&envelopes).for_each(|(limit, delays)| limit.delay = delays[which][index]);
+                for (limit, delays) in limits.iter_mut().zip(&envelopes) {
+                    limit.delay = delays[which][index];
+                }
                 limits.clone()
             };
             let (offsets, ranges) =
@@ -258,9 +264,9 @@ impl Solver<'_> {
                 if (-self.spacing..self.nodes[node].length + self.spacing).contains(&time) {
                     path.error = path.error.max(high - chosen).max(chosen - low);
                 }
-                path.points.extend(
-                    (1e6..self.nodes[node].length - 1e6).contains(&time).then_some((time, steady + offsets[node])),
-                );
+                if (1e6..self.nodes[node].length - 1e6).contains(&time) {
+                    path.points.push((time, steady + offsets[node]));
+                }
             }
         }
         for (node, (path, ends)) in paths.iter_mut().zip(ends).enumerate() {
@@ -282,8 +288,8 @@ fn envelope(moments: &[f64], points: &[(f64, f64)], reach: f64, slope: f64) -> V
             *least = least.min(delay + slope * ((moment - place).abs() - reach).max(0.0));
         }
     }
-    let neighbours = (1..moments.len()).map(|index| (index - 1, index));
-    for (from, to) in neighbours.clone().chain(neighbours.rev().map(|(earlier, later)| (later, earlier))) {
+    let adjacent = (1..moments.len()).map(|index| (index - 1, index));
+    for (from, to) in adjacent.clone().chain(adjacent.rev().map(|(earlier, later)| (later, earlier))) {
         least[to] = least[to].min(least[from] + slope * (moments[to] - moments[from]).abs());
     }
     least

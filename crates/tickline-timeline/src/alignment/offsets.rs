@@ -61,7 +61,9 @@ pub(super) fn within_groups(groups: &[usize], limits: &[Limit]) -> Vec<[f64; 2]>
             return ranges.into_iter().map(|[low, high]| [low - slack, high + slack]).collect();
         }
         let more = slack.max(MARGIN_NS);
-        inner.iter_mut().for_each(|limit| limit.delay += more);
+        for limit in &mut inner {
+            limit.delay += more;
+        }
         slack += more;
     }
 }
@@ -77,7 +79,8 @@ pub(super) fn choose(groups: &[usize], limits: &[Limit]) -> Vec<f64> {
         let tighter: Vec<_> =
             inner(groups, limits).map(|limit| Limit { delay: limit.delay - each - step, ..limit }).collect();
         if let Some(ranges) = ranges(groups.len(), |clock| groups[clock] == clock, &tighter) {
-            (best, each) = (ranges, each + step);
+            best = ranges;
+            each += step;
         }
     }
     let mut offsets: Vec<_> = best.into_iter().map(|[low, high]| low.midpoint(high)).collect();
@@ -92,6 +95,8 @@ pub(super) fn choose(groups: &[usize], limits: &[Limit]) -> Vec<f64> {
             break;
         }
     }
-    offsets.iter_mut().zip(groups).for_each(|(offset, &group)| *offset += moves[group]);
+    for (offset, &group) in offsets.iter_mut().zip(groups) {
+        *offset += moves[group];
+    }
     offsets
 }

@@ -11,14 +11,14 @@ use crate::args::{Args, MAX_LIST_BYTES};
 pub struct JsonArgs<'a>(pub &'a mut Vec<u8>);
 
 impl JsonArgs<'_> {
-    #[inline(always)]
+    #[inline]
     fn separate(&mut self) {
         if self.0.last() != Some(&b'{') {
             self.0.push(b',');
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn own_key(&mut self, key: &'static str) -> &mut Vec<u8> {
         self.separate();
         self.0.push(b'"');
@@ -29,7 +29,7 @@ impl JsonArgs<'_> {
 }
 
 impl Args for JsonArgs<'_> {
-    #[inline(always)]
+    #[inline]
     fn field(&mut self, key: &str, value: Value<'_>) {
         self.separate();
         text::string(self.0, key);

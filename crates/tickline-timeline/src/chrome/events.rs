@@ -1,24 +1,33 @@
 //! Slices and samples as events. `ph` is the last key of each, so that no text of the user's follows it.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use tickline_format::fields::Value;
 use tickline_format::{Site, SiteKind};
 
-use super::parts::{BUFFER_BYTES, LATE_BYTES, Parts, Purpose};
+use super::args::JsonArgs;
+use super::parts::{LATE_BYTES, MIN_PART_BYTES, Parts, Purpose};
 use super::text::{self, ReservedNames};
-use super::{JsonArgs, Written};
 use crate::{Anchor, Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, Watcher, entry};
 
 /// Only so many counters of a process are drawn on to its end.
 const MAX_CONTINUED_COUNTERS: usize = 4096;
 
+/// What was written.
+#[derive(Debug)]
+pub struct Written {
+    /// In order of time.
+    pub files: Vec<PathBuf>,
+    /// The program's spans and steps.
+    pub spans: u64,
+}
+
 /// The parts of a site's events that never change.
 struct SiteText {
-    /// Up to and with the category. It starts after the name if that comes at run time.
+    /// Up to and with the key of `tid`. It starts after the name if that comes at run time.
     head: Vec<u8>,
     /// The first of the args, if the site has a location.
     location: Vec<u8>,
@@ -27,14 +36,15 @@ struct SiteText {
 #[derive(Clone, Default)]
 struct TrackText {
     serial: u64,
-    /// From `pid` to the key of `ts`.
-    ids: Vec<u8>,
+    /// The tid and the key of `ts`. It is not on the heap, since there may be a lane for each of a million requests.
+    tid: [u8; 16],
+    tid_length: u8,
     named_in_part: u32,
 }
 
 #[derive(Default)]
 struct ProcessText {
-    sites: Vec<Option<SiteText>>,
+    sites: Vec<Option<Box<SiteText>>>,
     tracks: Vec<TrackText>,
     named_in_part: u32,
     /// A part, and the serial of the first slice in it.
@@ -46,8 +56,9 @@ struct ProcessText {
 /// A [`Sink`] that writes Chrome trace JSON.
 pub struct Writer {
     buffer: Vec<u8>,
-    /// The buffer is written out at this length.
+    /// The buffer is written out at this length, which is at most `buffer_bytes`.
     spill_at: usize,
+    buffer_bytes: usize,
     /// `None` to count bytes only.
     parts: Option<Arc<Parts>>,
     /// Which of the writers of these parts it is.
@@ -83,22 +94,23 @@ impl Writer {
         count: usize,
         watcher: Option<Watcher>,
     ) -> Vec<Self> {
-        let part_bytes = part_bytes.max(super::MIN_PART_BYTES);
+        let part_bytes = part_bytes.max(MIN_PART_BYTES);
         let seats = count.clamp(1, 1 + (part_bytes / 4 / LATE_BYTES) as usize);
         let mut parts = Parts::new(path, timeline, Purpose::Export { part_bytes }, seats);
         parts.watcher = watcher;
         let parts = Arc::new(parts);
-        (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting() }).collect()
+        (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting(timeline) }).collect()
     }
 
-    pub(super) fn skipping(parts: Parts, skip: u64) -> Self {
-        Self { parts: Some(Arc::new(parts)), skip, ..Self::counting() }
+    pub(super) fn skipping(timeline: &Timeline, parts: Parts, skip: u64) -> Self {
+        Self { parts: Some(Arc::new(parts)), skip, ..Self::counting(timeline) }
     }
 
-    pub(super) fn counting() -> Self {
+    pub(super) fn counting(timeline: &Timeline) -> Self {
         Self {
             buffer: Vec::new(),
-            spill_at: BUFFER_BYTES,
+            spill_at: timeline.limits.buffer_bytes,
+            buffer_bytes: timeline.limits.buffer_bytes,
             parts: None,
             seat: 0,
             seats: 1,
@@ -157,7 +169,10 @@ impl Writer {
         self.spilled += self.buffer.len() as u64;
         if let Some(parts) = self.parts.as_ref().filter(|_| self.failure.is_none()) {
             match parts.write(self.seat, &self.buffer, std::mem::take(&mut self.has_slice)) {
-                Ok((part, room)) => (self.part, self.spill_at) = (part, room.min(BUFFER_BYTES as u64) as usize),
+                Ok((part, room)) => {
+                    self.part = part;
+                    self.spill_at = room.min(self.buffer_bytes as u64) as usize;
+                }
                 Err(failure) => self.failure = Some(failure),
             }
         }
@@ -193,10 +208,10 @@ impl Sink for Writer {
         let (start, out) = (self.buffer.len(), &mut self.buffer);
         let process = entry(&mut self.processes, slice.process.index);
         let site = entry(&mut process.sites, slice.site_index)
-            .get_or_insert_with(|| SiteText::new(slice.site, &self.reserved));
+            .get_or_insert_with(|| Box::new(SiteText::new(slice.site, slice.process, &self.reserved)));
         let track = entry(&mut process.tracks, slice.track.index);
         if track.serial != slice.track.serial {
-            *track = TrackText::new(slice.process, slice.track);
+            *track = TrackText::new(slice.track);
         }
 
         if slice.site.name.is_none() {
@@ -204,7 +219,7 @@ impl Sink for Writer {
             self.reserved.write_slice_name(out, slice.name());
         }
         out.extend_from_slice(&site.head);
-        out.extend_from_slice(&track.ids);
+        text::prefix(out, &track.tid, track.tid_length.into());
         text::micros(out, slice.drawn.start);
         if slice.outcome != Outcome::Moment {
             out.extend_from_slice(b",\"dur\":");
@@ -270,7 +285,8 @@ impl Sink for Writer {
     /// `chrome://tracing` stops drawing a counter at its last sample, so each is repeated at the end.
     fn process_ended(&mut self, process: &Process, end: u64) {
         let text = entry(&mut self.processes, process.index);
-        (text.sites, text.tracks) = Default::default();
+        text.sites = Vec::new();
+        text.tracks = Vec::new();
         let mut counters: Vec<_> = std::mem::take(&mut text.counters).into_iter().collect();
         counters.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         for (name, (at, value)) in counters {
@@ -289,7 +305,7 @@ impl Sink for Writer {
 
 impl SiteText {
     #[cold]
-    fn new(site: &Site, reserved: &ReservedNames) -> Self {
+    fn new(site: &Site, process: &Process, reserved: &ReservedNames) -> Self {
         let (mut head, mut location) = (Vec::new(), Vec::new());
         if let Some(name) = &site.name {
             head.extend_from_slice(b",\n{\"name\":");
@@ -298,19 +314,24 @@ impl SiteText {
         head.extend_from_slice(b",\"cat\":");
         let plain = if site.kind == SiteKind::Step { "step" } else { "span" };
         text::string(&mut head, if site.domain.is_empty() { plain } else { &site.domain });
+        head.extend_from_slice(format!(",\"pid\":{},\"tid\":", process.pid).as_bytes());
         if !site.file.is_empty() {
             location.extend_from_slice(b"\"location\":");
             text::string(&mut location, &format!("{}:{}", site.file, site.line));
         }
+        head.shrink_to_fit();
+        location.shrink_to_fit();
         Self { head, location }
     }
 }
 
 impl TrackText {
     #[cold]
-    fn new(process: &Process, track: &Track) -> Self {
-        let ids = format!(",\"pid\":{},\"tid\":{},\"ts\":", process.pid, track.tid).into_bytes();
-        Self { serial: track.serial, ids, named_in_part: 0 }
+    fn new(track: &Track) -> Self {
+        let text = format!("{},\"ts\":", track.tid);
+        let mut tid = [0; 16];
+        tid[..text.len()].copy_from_slice(text.as_bytes());
+        Self { serial: track.serial, tid, tid_length: text.len() as u8, named_in_part: 0 }
     }
 }
 

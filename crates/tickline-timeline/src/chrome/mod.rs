@@ -7,17 +7,14 @@ mod events;
 mod parts;
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use args::JsonArgs;
-pub use events::Writer;
-pub use parts::is_export;
+pub use events::{Writer, Written};
+pub use parts::{MIN_PART_BYTES, is_export, is_trace};
 use parts::{Parts, Purpose};
 
 use crate::{Capture, Cut, Error, Interval, Timeline};
-
-/// The smallest part that [`Writer::new`] takes: it holds any one event.
-pub const MIN_PART_BYTES: u64 = 1_000_000;
 
 /// What an incident shows before and after its cause, if that fits.
 const BEFORE_NS: u64 = 2_000_000_000;
@@ -37,23 +34,14 @@ pub enum Extent {
     Cut,
 }
 
-/// What was written.
-#[derive(Debug)]
-pub struct Written {
-    /// In order of time.
-    pub files: Vec<PathBuf>,
-    /// The program's spans and steps.
-    pub spans: u64,
-}
-
 /// Writes as much of the end of a capture as fits into one file of `most_bytes`. The time that it takes depends on that
 /// size, not on the capture's.
 pub fn write_newest(folder: &Path, path: &Path, most_bytes: u64) -> Result<Extent, Error> {
     let (capture, room) = (Capture::open(folder)?, most_bytes.saturating_sub(parts::FRAME_BYTES));
     let (all, mut count) = (capture.segments.len(), 1);
     loop {
-        let timeline = capture.part(all.saturating_sub(count)..all);
-        let bytes = write(&timeline, None, Writer::counting())?;
+        let timeline = Timeline::of_segments(&capture, all.saturating_sub(count)..all);
+        let bytes = write(&timeline, None, Writer::counting(&timeline))?;
         if count >= all || bytes > room {
             write_end(&timeline, None, path, bytes.saturating_sub(room))?;
             return Ok(if bytes > room { Extent::Cut } else { Extent::Whole });
@@ -73,7 +61,7 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
         .segment_at(cause.start.saturating_sub(BEFORE_NS))
         .max(capture.segment_at(cause.start).saturating_sub(SEGMENTS_BESIDE));
     let end = 1 + capture.segment_at(cause.end + AFTER_NS).min(capture.segment_at(cause.end) + SEGMENTS_BESIDE);
-    let timeline = capture.part(first.max(end.saturating_sub(MAX_SEGMENTS))..end);
+    let timeline = Timeline::of_segments(&capture, first.max(end.saturating_sub(MAX_SEGMENTS))..end);
     let origin = capture.header.origin.wall_ns - timeline.base_ns;
     let mut share = 1.0;
     loop {
@@ -83,7 +71,7 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
             start: (origin + cause.start).saturating_sub(before),
             end: origin + cause.end + after,
         });
-        let bytes = write(&timeline, Some(&cut), Writer::counting())?;
+        let bytes = write(&timeline, Some(&cut), Writer::counting(&timeline))?;
         if bytes <= room || share < 1e-5 {
             return write_end(&timeline, Some(&cut), path, bytes.saturating_sub(room));
         }
@@ -94,7 +82,7 @@ pub fn write_around(folder: &Path, path: &Path, cause: Interval, most_bytes: u64
 /// Leaves out the first `skip` bytes of events.
 fn write_end(timeline: &Timeline, cut: Option<&Cut>, path: &Path, skip: u64) -> Result<(), Error> {
     let parts = Parts::new(path, timeline, Purpose::Own { is_cut: skip > 0 }, 1);
-    write(timeline, cut, Writer::skipping(parts, skip)).map(drop)
+    write(timeline, cut, Writer::skipping(timeline, parts, skip)).map(drop)
 }
 
 /// Returns the bytes of the events.

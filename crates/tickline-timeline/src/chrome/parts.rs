@@ -2,15 +2,16 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Draft, Error, Timeline, Watcher};
+use crate::limits::MAX_BUFFER_BYTES;
+use crate::{AtomicFile, Error, Timeline, Watcher};
 
-/// The most that a writer gathers before it writes. Small enough to stay in the cache until the kernel has copied it.
-pub(super) const BUFFER_BYTES: usize = 256 * 1024;
+/// The smallest part that [`Writer::new`](super::Writer::new) takes: it holds any one event.
+pub const MIN_PART_BYTES: u64 = 1_000_000;
 
 /// More than a file holds besides its events.
 pub(super) const FRAME_BYTES: u64 = 1024;
@@ -19,7 +20,7 @@ pub(super) const FRAME_BYTES: u64 = 1024;
 const LONGEST_EVENT_BYTES: u64 = 640 * 1024;
 
 /// What each further writer may still add to a part that is full.
-pub(super) const LATE_BYTES: u64 = BUFFER_BYTES as u64 + LONGEST_EVENT_BYTES;
+pub(super) const LATE_BYTES: u64 = MAX_BUFFER_BYTES as u64 + LONGEST_EVENT_BYTES;
 
 const OWN_OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
 const EXPORT_OPENING: &str = r#"{"otherData":{"writer":"tickline export""#;
@@ -38,7 +39,7 @@ const PLACEHOLDER: &str =
     r#"{"name":"no spans","cat":"tickline","pid":2147483647,"tid":1,"ts":1,"dur":1,"args":{},"ph":"X"}"#;
 
 struct Part {
-    draft: Draft,
+    file: AtomicFile,
     bytes: u64,
     has_slice: bool,
 }
@@ -67,7 +68,7 @@ impl Parts {
     pub(super) fn new(path: &Path, timeline: &Timeline, purpose: Purpose, writers: usize) -> Self {
         let (opening, most_bytes, is_stream) = match purpose {
             Purpose::Own { .. } => (OWN_OPENING, u64::MAX, false),
-            Purpose::Export { part_bytes } => (EXPORT_OPENING, part_bytes, Draft::is_stream(path)),
+            Purpose::Export { part_bytes } => (EXPORT_OPENING, part_bytes, AtomicFile::is_stream(path)),
         };
         let is_cut = purpose == Purpose::Own { is_cut: true };
         let note =
@@ -122,14 +123,20 @@ impl Parts {
         let part = match files.open.entry(number) {
             Entry::Occupied(part) => part.into_mut(),
             Entry::Vacant(vacant) => {
-                let mut draft = Draft::open(&self.name(number), self.is_stream, self.watcher.clone())?;
-                draft.append(self.header.as_bytes())?;
+                let path = self.name(number);
+                // The caller has chosen only the first name.
+                if number > 1 && path.symlink_metadata().is_ok() && !is_export(&path) {
+                    let cause = "the next part would replace this file, which is no part of an earlier export";
+                    return Err(Error::io(path)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
+                }
+                let mut file = AtomicFile::open(&path, self.is_stream, self.watcher.clone())?;
+                file.append(self.header.as_bytes())?;
                 events = &events[1..];
-                vacant.insert(Part { draft, bytes: 0, has_slice: false })
+                vacant.insert(Part { file, bytes: 0, has_slice: false })
             }
         };
         part.bytes += events.len() as u64;
-        part.draft.append(events)?;
+        part.file.append(events)?;
         Ok(part)
     }
 
@@ -137,9 +144,9 @@ impl Parts {
         if files.open.get(&number).is_none_or(|part| !part.has_slice) {
             self.append(files, number, format!(",\n{PLACEHOLDER}").as_bytes())?;
         }
-        if let Some(Part { mut draft, .. }) = files.open.remove(&number) {
-            draft.append(b"\n]}\n")?;
-            files.written.insert(number, draft.publish()?);
+        if let Some(Part { mut file, .. }) = files.open.remove(&number) {
+            file.append(b"\n]}\n")?;
+            files.written.insert(number, file.publish()?);
         }
         Ok(())
     }
@@ -167,6 +174,18 @@ impl Parts {
 
 /// Whether a user has had this file written, and not a process by itself.
 pub fn is_export(path: &Path) -> bool {
-    let mut start = [0; EXPORT_OPENING.len()];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == EXPORT_OPENING.as_bytes()
+    starts_with(path, EXPORT_OPENING)
+}
+
+/// Whether Tickline wrote this trace, for a user or by itself.
+pub fn is_trace(path: &Path) -> bool {
+    is_export(path) || starts_with(path, OWN_OPENING)
+}
+
+fn starts_with(path: &Path, opening: &str) -> bool {
+    let mut start = vec![0; opening.len()];
+    // Opening a pipe would wait for its writer.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == opening.as_bytes()
 }

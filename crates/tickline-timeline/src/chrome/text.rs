@@ -25,7 +25,8 @@ fn escaped(out: &mut Vec<u8>, text: &str) {
     for (ending, instead) in [(r#"\\""#, r#"\u005c""#), (r#""ph""#, r#""\u0070h""#)] {
         if out.ends_with(ending.as_bytes()) {
             out.truncate(out.len() - ending.len());
-            return out.extend_from_slice(instead.as_bytes());
+            out.extend_from_slice(instead.as_bytes());
+            return;
         }
     }
 }
@@ -54,7 +55,7 @@ fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
 }
 
 /// As [`integer`], and faster for what fits eight digits: they are found all at once, and copied at a fixed length.
-#[inline(always)]
+#[inline]
 pub(super) fn unsigned(out: &mut Vec<u8>, number: u64) {
     if number >= 100_000_000 {
         return long(out, number);
@@ -65,8 +66,15 @@ pub(super) fn unsigned(out: &mut Vec<u8>, number: u64) {
     let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
     let digits = tens | (pairs - 10 * tens) << 8;
     let leading_zeros = (digits.trailing_zeros() / 8).min(7);
-    let end = out.len() + 8 - leading_zeros as usize;
-    out.extend_from_slice(&((digits | 0x3030_3030_3030_3030) >> (8 * leading_zeros)).to_le_bytes());
+    let text = ((digits | 0x3030_3030_3030_3030) >> (8 * leading_zeros)).to_le_bytes();
+    prefix(out, &text, 8 - leading_zeros as usize);
+}
+
+/// Appends the first `length` bytes. Copying all and taking some back is faster, since it needs no call.
+#[inline]
+pub(super) fn prefix<const N: usize>(out: &mut Vec<u8>, bytes: &[u8; N], length: usize) {
+    let end = out.len() + length;
+    out.extend_from_slice(bytes);
     out.truncate(end);
 }
 
@@ -84,7 +92,7 @@ pub(super) fn micros(out: &mut Vec<u8>, ns: u64) {
     out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn place(out: &mut Vec<u8>, pid: u32, tid: u32, at: u64) {
     out.extend_from_slice(b",\"pid\":");
     unsigned(out, pid.into());
@@ -100,8 +108,12 @@ pub(super) fn value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {
         Value::Unsigned(number @ ..=MAX_EXACT) => unsigned(out, number),
         Value::Signed(number) if number.unsigned_abs() <= MAX_EXACT => integer(out, number),
-        Value::F32(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
-        Value::F64(number) if number.is_finite() => _ = serde_json::to_writer(out, &number),
+        Value::F32(number) if number.is_finite() => {
+            let _ = serde_json::to_writer(out, &number);
+        }
+        Value::F64(number) if number.is_finite() => {
+            let _ = serde_json::to_writer(out, &number);
+        }
         Value::Unsigned(number) => string(out, &number.to_string()),
         Value::Signed(number) => string(out, &number.to_string()),
         Value::F32(number) => string(out, &number.to_string()),

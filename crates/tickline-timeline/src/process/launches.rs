@@ -7,12 +7,10 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use tickline_format::{Record, SiteKind};
 
+use crate::lookahead::Lookahead;
 use crate::mapping::{Knot, Mapping};
-use crate::scout::Scout;
 use crate::{Interval, OnDevice};
 
-/// The most results that it holds. Work whose result lies further ahead shows as unfinished.
-const MAX_AHEAD: usize = 200_000;
 /// How long after a result it looks for a clock pair that is later than the work.
 const PAIR_PATIENCE_NS: u64 = 2_000_000_000;
 /// The pairs so far beyond the work can still replace a poor one near it.
@@ -31,6 +29,8 @@ pub(super) enum Fate {
     Unfinished(u64),
     /// The recorder has counted it as lost.
     Unknown,
+    /// There was no room for its result.
+    LeftOut,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl DeviceClock {
 }
 
 pub(super) struct Launches {
-    scout: Scout,
+    lookahead: Lookahead,
     /// How far it has read, in monotonic time.
     reached: u64,
     /// By stream, its device's name.
@@ -66,24 +66,37 @@ pub(super) struct Launches {
     /// By ticket, with a monotonic time by which each was reported.
     results: HashMap<u64, (Option<(u64, u64)>, u64)>,
     order: VecDeque<(u64, u64)>,
+    /// The most results that it holds. It begins no further chunk at half as many, and work whose result lies further
+    /// ahead shows as unfinished.
+    most: usize,
+    has_dropped: bool,
 }
 
 impl Launches {
-    pub(super) fn new(segments: &[PathBuf]) -> Self {
-        let (reached, devices, clocks, results, order) = Default::default();
-        Self { scout: Scout::new(segments), reached, devices, clocks, results, order }
+    pub(super) fn new(segments: &[PathBuf], most: usize) -> Self {
+        Self {
+            lookahead: Lookahead::new(segments),
+            reached: 0,
+            devices: HashMap::default(),
+            clocks: HashMap::default(),
+            results: HashMap::default(),
+            order: VecDeque::new(),
+            most,
+            has_dropped: most == 0,
+        }
     }
 
     /// Returns `false` if it cannot read further.
     fn read_chunk(&mut self) -> bool {
-        let has_room = self.order.len() < MAX_AHEAD;
+        let has_room = self.order.len() < self.most / 2;
         let read = |chunk: tickline_format::Chunk<'_>, _| {
             self.reached = chunk.head.reading.monotonic_ns;
             chunk.for_each(|_, record| {
                 match record {
                     Record::Site(number, site) if site.kind == SiteKind::Stream => {
-                        _ = self.devices.insert(number, site.domain.into())
+                        self.devices.insert(number, site.domain.into());
                     }
+                    Record::Ran { .. } if self.order.len() >= self.most => self.has_dropped = true,
                     Record::Ran { ticket, time } => {
                         self.results.insert(ticket, (time, self.reached));
                         self.order.push_back((self.reached, ticket));
@@ -97,17 +110,18 @@ impl Launches {
                 Some(())
             })
         };
-        has_room && self.scout.next(read).is_some()
+        has_room && self.lookahead.next(read).is_some()
     }
 
     /// `host` gives the timeline's time for a monotonic one, and `at` is that of the launch.
     pub(super) fn find(&mut self, ticket: u64, device: Rc<str>, at: u64, host: &Mapping) -> Fate {
-        let memory = if self.order.len() < MAX_AHEAD / 2 { MEMORY_NS } else { 0 };
+        let memory = if self.order.len() < self.most / 4 { MEMORY_NS } else { 0 };
         while let Some((_, old)) = self.order.pop_front_if(|&mut (reported, _)| host.at(reported) + memory < at) {
             self.results.remove(&old);
         }
         while !self.results.contains_key(&ticket) && self.read_chunk() {}
         let ((start, end), reported) = match self.results.remove(&ticket) {
+            None if self.has_dropped => return Fate::LeftOut,
             None => return Fate::Unfinished(host.at(self.reached)),
             Some((None, _)) => return Fate::Unknown,
             Some((Some(time), reported)) => (time, reported),

@@ -1,79 +1,28 @@
 //! Pairs each end with its begin, and each span with its parents.
 
-use std::rc::Rc;
+use tickline_format::{SiteKind, StepRef};
 
-use tickline_format::{SiteKind, StepRef, Usage};
-
-use super::State;
-use super::canvas::Canvas;
-use super::devices::Launched;
-use super::neighbours::Step;
-use super::visits::Visited;
+use super::devices::Launcher;
+use super::omissions::Omitted;
+use super::open::{Open, SpanId};
+use super::other_copies::Step;
+use super::slice_builder::SliceBuilder;
+use super::state::State;
 use crate::tracks::{Drawn, Place};
-use crate::{Batch, Interval, Outcome, Sample, Sink, Slice};
-
-/// Names an open span, and no later one that takes its place in the table.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Link {
-    pub(super) index: usize,
-    pub(super) serial: std::num::NonZero<u64>,
-}
-
-#[derive(Default)]
-pub(super) struct Open {
-    /// 0 once it has ended.
-    pub(super) serial: u64,
-    pub(super) site: usize,
-    pub(super) fields: Vec<u8>,
-    pub(super) members: Vec<u8>,
-    thread: u32,
-    pub(super) batch: Batch,
-    pub(super) launched: Option<Box<Launched>>,
-    /// What `Enqueued::total_by` gave at its begin.
-    pub(super) waited_before: u64,
-    /// As in its slice.
-    pub(super) device_wait: Option<(u64, Rc<str>)>,
-    pub(super) is_amended: bool,
-    pub(super) start: u64,
-    /// `None` until its future is polled, or it is entered.
-    pub(super) place: Option<Place>,
-    pub(super) is_future: bool,
-    pub(super) is_slow: bool,
-    pub(super) is_kept: bool,
-    pub(super) has_usage: bool,
-    pub(super) usage: Usage,
-    /// Set for a span of `tracing`.
-    pub(super) visited: Option<Box<Visited>>,
-    /// Its begin is before a gap in the recording.
-    is_partial: bool,
-    pub(super) step: Option<StepRef>,
-    is_in_kept_step: bool,
-    /// A step of another copy of the library, where this copy has none.
-    lent_step: Option<Rc<Step>>,
-    pub(super) is_away_from_step: bool,
-    /// The future that was being polled when it began.
-    pub(super) task: Option<Link>,
-    /// The spans whose self time it is not: the one around it on its thread, and its future.
-    pub(super) parents: [Option<Link>; 2],
-    open_children: u32,
-    covered_since: u64,
-    covered: u64,
-}
-
-impl Open {
-    /// Takes time out of its self time, unless a child is doing so already.
-    pub(super) fn cover(&mut self, ns: u64) {
-        self.covered = self.covered.saturating_add(if self.open_children == 0 { ns } else { 0 });
-    }
-}
+use crate::{Interval, Outcome, Sample, Sink, Slice};
 
 /// A slice as it is under a step of another copy, which may have left its inside out. Steps and transfers are always given.
-#[cold]
-fn under<'a>(step: &Step, slice: Slice<'a>) -> Option<Slice<'a>> {
-    let (step_process, is_in_kept_step) = (step.process, !step.is_sampled);
-    match slice.site.kind {
-        SiteKind::Step | SiteKind::Transfer => Some(slice),
-        _ => (!step.is_thinned()).then_some(Slice { step: Some(step.step), step_process, is_in_kept_step, ..slice }),
+#[inline]
+fn under<'a>(step: Option<&Step>, slice: Slice<'a>) -> Option<Slice<'a>> {
+    match step {
+        Some(step) if !matches!(slice.site.kind, SiteKind::Step | SiteKind::Transfer) => (!step.is_thinned())
+            .then_some(Slice {
+                step: Some(step.step),
+                step_process: step.process,
+                is_in_kept_step: !step.is_sampled,
+                ..slice
+            }),
+        _ => Some(slice),
     }
 }
 
@@ -81,27 +30,22 @@ fn under<'a>(step: &Step, slice: Slice<'a>) -> Option<Slice<'a>> {
 #[derive(Clone, Copy)]
 pub(super) struct Surroundings {
     pub(super) track: usize,
-    pub(super) parents: [Option<Link>; 2],
-    pub(super) task: Option<Link>,
+    pub(super) parents: [Option<SpanId>; 2],
+    pub(super) task: Option<SpanId>,
     pub(super) step: Option<StepRef>,
     pub(super) is_away_from_step: bool,
 }
 
+/// How a span has ended.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    pub(super) time: Interval,
+    pub(super) drawn: Drawn,
+    pub(super) outcome: Outcome,
+    pub(super) busy_ns: Option<u64>,
+}
+
 impl State {
-    #[inline(always)]
-    pub(super) fn link(&self, index: usize) -> Option<Link> {
-        Some(Link { index, serial: self.open[index].serial.try_into().ok()? })
-    }
-
-    #[inline(always)]
-    pub(super) fn is_open(&self, link: Link) -> bool {
-        self.open[link.index].serial == link.serial.get()
-    }
-
-    pub(super) fn task_link(&self, task: u32) -> Option<Link> {
-        self.link(self.tasks.get(task)?)
-    }
-
     #[inline(always)]
     pub(super) fn surroundings<S: Sink>(&self) -> Option<Surroundings> {
         let thread = &self.current.as_ref()?.1;
@@ -110,23 +54,23 @@ impl State {
             Surroundings { track: thread.track, parents: [None, task], task, step, is_away_from_step: step.is_some() };
         if let Some(&index) = thread.stack.last() {
             let outer = &self.open[index];
-            around.parents = [self.link(index), task.filter(|_| outer.task != task)];
+            around.parents = [self.open.id(index), task.filter(|_| outer.task != task)];
             if S::DRAWS {
                 around.track = outer.place.map_or(thread.track, |place| place.track);
-                around.is_away_from_step =
-                    step.is_some_and(|step| outer.step != Some(step) && outer.site != Canvas::site_index(step.site));
+                around.is_away_from_step = step
+                    .is_some_and(|step| outer.step != Some(step) && outer.site != SliceBuilder::site_index(step.site));
             }
         }
-        if let Some(visit) = thread.visits.last().filter(|visit| visit.spans_outside >= thread.stack.len()) {
-            self.see_visit(visit, &mut around);
+        if let Some(entered) = thread.entered.last().filter(|entered| entered.spans_outside >= thread.stack.len()) {
+            self.surround_with(entered, &mut around);
         }
         Some(around)
     }
 
     #[inline(always)]
     pub(super) fn begin<S: Sink>(&mut self, site: u32, fields: &[u8], at: u64, sink: &mut S) -> Option<()> {
-        let site = Canvas::site_index(site);
-        let kind = self.canvas.site(site)?.kind;
+        let site = SliceBuilder::site_index(site);
+        let kind = self.builder.site(site)?.kind;
         if !kind.has_duration() {
             return self.moment(site, fields, at, sink);
         }
@@ -134,9 +78,9 @@ impl State {
         let span = self.add(site, fields, at, around);
         // A step's own keys may be among the program's too.
         self.open[span].is_amended |= kind == SiteKind::Step
-            && self.canvas.site(site)?.keys.iter().skip(2).any(|key| key == "step" || key == "sampled");
+            && self.builder.site(site)?.keys.iter().skip(2).any(|key| key == "step" || key == "sampled");
         // The inside of a slow step is written late, when its thread may have begun something else.
-        let parents = around.parents.map(|parent| parent.filter(|parent| self.open[parent.index].start <= at));
+        let parents = around.parents.map(|parent| parent.filter(|parent| self.open[parent.index()].start <= at));
         self.enter_parents(span, parents, at);
         self.place_on_thread::<S>(span, around.track);
         self.current.as_mut()?.1.stack.push(span);
@@ -146,36 +90,35 @@ impl State {
     /// Puts a span into the table, and nowhere else yet.
     #[inline(always)]
     pub(super) fn add(&mut self, site: usize, fields: &[u8], at: u64, around: Surroundings) -> usize {
-        let span = self.unused.pop().unwrap_or_else(|| {
-            self.open.push(Open::default());
-            self.open.len() - 1
-        });
-        self.last_serial += 1;
+        let span = self.open.add(fields);
+        let thread = self.current.as_ref().map(|(_, thread)| thread);
         let open = &mut self.open[span];
-        (open.thread, open.is_in_kept_step) =
-            self.current.as_ref().map_or((0, false), |(_, it)| (it.tid, it.is_in_kept_step));
+        open.site = site;
+        open.thread = thread.map_or(0, |thread| thread.tid);
+        open.step = around.step;
+        open.task = around.task;
+        open.place = None;
+        open.is_in_kept_step = thread.is_some_and(|thread| thread.is_in_kept_step);
+        open.is_away_from_step = around.is_away_from_step;
+        open.is_amended = self.restating_after.is_some();
+        open.is_future = false;
+        open.is_partial = false;
+        open.is_slow = false;
+        open.is_kept = false;
         if !self.is_plain {
-            (open.lent_step, open.launched, open.device_wait) = (self.lent_step.clone(), None, None);
+            open.other_copys_step = self.other_copys_step.clone();
         }
-        open.batch = Batch::default();
-        open.fields.clear();
-        open.members.clear();
-        if !fields.is_empty() {
-            open.fields.extend_from_slice(fields);
-        }
-        (open.serial, open.site, open.step, open.task) = (self.last_serial, site, around.step, around.task);
-        (open.is_future, open.is_partial, open.is_away_from_step) = (false, false, around.is_away_from_step);
-        (open.is_slow, open.is_kept, open.has_usage) = (false, false, false);
-        (open.place, open.is_amended) = (None, self.restating_after.is_some());
         self.set_start(span, at);
         self.events += u64::from(!self.open[span].is_partial);
         span
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn set_start(&mut self, span: usize, at: u64) {
         let open = &mut self.open[span];
-        (open.start, open.open_children, open.covered) = (at, 0, 0);
+        open.start = at;
+        open.open_children = 0;
+        open.covered = 0;
         if let Some(cut_off) = self.restating_after {
             open.is_partial = at <= cut_off;
             open.start = at.max(cut_off);
@@ -188,37 +131,54 @@ impl State {
     pub(super) fn place_on_thread<S: Sink>(&mut self, span: usize, track: usize) {
         let start = self.open[span].start;
         self.open[span].place =
-            Some(if S::DRAWS { self.canvas.tracks.open(track, span, start) } else { Place { track, start } });
+            Some(if S::DRAWS { self.builder.tracks.open(track, span, start) } else { Place { track, start } });
     }
 
     #[inline(never)]
     fn moment<S: Sink>(&mut self, site_index: usize, fields: &[u8], at: u64, sink: &mut S) -> Option<()> {
         self.events += 1;
-        let site = self.canvas.site(site_index)?;
+        let time = Interval::moment(at);
+        let site = self.builder.site(site_index)?;
         if site.kind == SiteKind::Counter {
             let (name, mut values) = site.split_name(fields);
             if let Some(value) = values.next()?.1.as_f64().filter(|value| value.is_finite()) {
-                sink.sample(&Sample { process: &self.canvas.process, name, at, value });
+                if self.limits.bytes.is_none() || self.tally.admits_counter(name, self.limits.counter_bytes) {
+                    sink.sample(&Sample { process: &self.builder.process, name, at, value });
+                } else {
+                    self.builder.omissions.add(Omitted::CounterSamples, 1, time);
+                }
                 return Some(());
             }
         }
         let Surroundings { track, step, is_away_from_step, .. } = self.surroundings::<S>()?;
-        let time = Interval { start: at, end: at };
-        let drawn = if S::DRAWS { self.canvas.tracks.moment(track, at) } else { Drawn { track, time, depth: 0 } };
-        let plain = self.canvas.slice(site_index, fields, time, drawn)?;
+        let drawn = if S::DRAWS { self.builder.tracks.moment(track, at) } else { Drawn { track, time, depth: 0 } };
+        let plain = self.builder.slice(site_index, fields, time, drawn)?;
         let slice = Slice { outcome: Outcome::Moment, step, is_away_from_step, ..plain };
-        self.lent_step.as_ref().map_or(Some(slice), |step| under(step, slice)).inspect(|slice| sink.slice(slice));
+        if let Some(slice) = under(self.other_copys_step.as_deref(), slice) {
+            sink.slice(&slice);
+        }
         Some(())
     }
 
+    pub(super) fn add_members<S: Sink>(&mut self, span: usize, members: &[u8], at: u64) {
+        let Open { site, start, .. } = self.open[span];
+        let details = self.open.details_mut(span);
+        let is_whole_so_far = details.listed == details.batch.size;
+        self.requests.add_members::<S>(members, &mut details.batch, self.builder.is_step(site).then_some((start, at)));
+        if S::DRAWS && is_whole_so_far && details.members().len() + members.len() <= self.limits.member_bytes {
+            details.listed = details.batch.size;
+            self.open.add_members(span, members);
+        }
+    }
+
     #[inline(always)]
-    pub(super) fn enter_parents(&mut self, span: usize, parents: [Option<Link>; 2], at: u64) {
+    pub(super) fn enter_parents(&mut self, span: usize, parents: [Option<SpanId>; 2], at: u64) {
         self.open[span].parents = parents;
-        for link in parents {
-            if let Some(link) = link
-                && self.is_open(link)
+        for id in parents {
+            if let Some(id) = id
+                && self.open.is_open(id)
             {
-                let parent = &mut self.open[link.index];
+                let parent = &mut self.open[id.index()];
                 parent.open_children += 1;
                 if parent.open_children == 1 {
                     parent.covered_since = at.max(parent.start);
@@ -229,10 +189,10 @@ impl State {
 
     #[inline(always)]
     pub(super) fn leave_parents(&mut self, span: usize, at: u64) {
-        for link in std::mem::take(&mut self.open[span].parents) {
-            if let Some(link) = link
-                && self.is_open(link)
-                && let parent @ Open { open_children: 1.., .. } = &mut self.open[link.index]
+        for id in std::mem::take(&mut self.open[span].parents) {
+            if let Some(id) = id
+                && self.open.is_open(id)
+                && let parent @ Open { open_children: 1.., .. } = &mut self.open[id.index()]
             {
                 parent.open_children -= 1;
                 if parent.open_children == 0 {
@@ -245,41 +205,41 @@ impl State {
     #[inline(always)]
     pub(super) fn end<S: Sink>(&mut self, span: usize, at: u64, outcome: Outcome, busy_ns: Option<u64>, sink: &mut S) {
         let time = self.time_until(span, at);
-        let drawn = self.open[span].place.map(|place| self.draw::<S>(span, place, time));
-        self.emit(span, time, drawn, outcome, busy_ns, sink);
+        self.leave_parents(span, time.end);
+        // A future that was never polled has no place, and leaves no slice.
+        if let Some(place) = self.open[span].place {
+            let drawn = self.draw::<S>(span, place, time);
+            self.give(span, End { time, drawn, outcome, busy_ns }, sink);
+        }
+        self.open.remove(span);
     }
 
     /// Two cores' counters may differ by a little, so an end can seem to come before its begin.
-    #[inline(always)]
+    #[inline]
     pub(super) fn time_until(&self, span: usize, at: u64) -> Interval {
         Interval { start: self.open[span].start, end: at.max(self.open[span].start) }
     }
 
     #[inline(always)]
     pub(super) fn draw<S: Sink>(&mut self, span: usize, place: Place, time: Interval) -> Drawn {
-        if S::DRAWS { self.canvas.tracks.close(span, place, time) } else { Drawn { track: 0, time, depth: 0 } }
+        if S::DRAWS { self.builder.tracks.close(span, place, time) } else { Drawn { track: 0, time, depth: 0 } }
     }
 
-    /// Takes a span out of the table. One that was never drawn, like a future that was never polled, leaves no slice.
+    /// Hands a span to the sink as a slice.
     #[inline(always)]
-    pub(super) fn emit<S: Sink>(
-        &mut self,
-        span: usize,
-        time: Interval,
-        drawn: Option<Drawn>,
-        outcome: Outcome,
-        busy_ns: Option<u64>,
-        sink: &mut S,
-    ) {
-        self.leave_parents(span, time.end);
-        self.open[span].serial = 0;
-        self.unused.push(span);
+    pub(super) fn give<S: Sink>(&mut self, span: usize, end: End, sink: &mut S) {
         let open = &self.open[span];
-        let Some(plain) = drawn.and_then(|drawn| self.canvas.slice(open.site, &open.fields, time, drawn)) else {
-            return;
-        };
+        if open.details().is_some() || open.other_copys_step.is_some() {
+            self.give_with_details(span, end, sink);
+        } else if let Some(slice) = self.plain_slice(open, end) {
+            sink.slice(&slice);
+        }
+    }
+
+    #[inline(always)]
+    fn plain_slice<'a>(&'a self, open: &'a Open, End { time, drawn, outcome, busy_ns }: End) -> Option<Slice<'a>> {
         let still_covered = if open.open_children > 0 { time.end.saturating_sub(open.covered_since) } else { 0 };
-        let slice = Slice {
+        Some(Slice {
             self_ns: time.duration().saturating_sub(open.covered).saturating_sub(still_covered),
             busy_ns: busy_ns.map(|busy| busy.min(time.duration())),
             outcome: if open.is_partial { Outcome::Unfinished } else { outcome },
@@ -289,36 +249,39 @@ impl State {
             is_amended: open.is_amended,
             is_slow: open.is_slow,
             is_kept: open.is_kept,
-            usage: open.has_usage.then_some(&open.usage),
             thread: open.thread,
-            batch: open.batch,
-            device_wait: open.device_wait.as_ref().map(|(ns, name)| (*ns, &**name)),
-            members: &open.members,
-            names: Some(&self.requests.names),
-            ..plain
-        };
-        if self.is_plain {
-            sink.slice(&slice);
-            if S::DRAWS && !open.members.is_empty() {
-                self.requests.served(&open.members, slice.anchor(), sink);
+            ..self.builder.slice(open.site, open.fields(), time, drawn)?
+        })
+    }
+
+    #[inline(never)]
+    fn give_with_details<S: Sink>(&mut self, span: usize, end: End, sink: &mut S) {
+        let open = &self.open[span];
+        let (change, is_abridged) = match open.details() {
+            Some(details) if details.listed > 0 => {
+                let may_abridge = !open.is_slow && details.listed == details.batch.size;
+                self.batches.add((open.site, end.drawn.track), details.members(), may_abridge)
             }
-            return;
+            _ => Default::default(),
+        };
+        let Some(mut slice) = self.plain_slice(open, end) else { return };
+        if let Some(details) = open.details() {
+            slice.usage = details.usage.as_ref();
+            slice.batch = details.batch;
+            slice.device_wait = details.device_wait.as_ref().map(|(ns, name)| (*ns, &**name));
+            slice.members = details.members();
+            slice.batch_change = is_abridged.then_some(&change);
+            slice.ids = Some(&self.requests);
         }
-        let lent = open.lent_step.as_ref().map_or(Some(slice), |step| under(step, slice));
-        let Some(slice) = lent else {
-            // Its work has a place on a lane already.
-            self.give_launched(span, (slice.anchor(), time.end), (None, 0, false), &mut Nowhere);
+        let Some(slice) = under(open.other_copys_step.as_deref(), slice) else {
+            self.give_launched(span, end.time.end, None, sink);
             return;
         };
         sink.slice(&slice);
-        let (anchor, step) = (slice.anchor(), (slice.step, slice.step_process, slice.is_in_kept_step));
-        self.requests.served(&self.open[span].members, anchor, sink);
-        self.give_launched(span, (anchor, time.end), step, sink);
+        let launcher = Launcher::of(&slice);
+        if let Some(details) = open.details() {
+            self.requests.link(details.members(), &change.joined, launcher.anchor, sink);
+        }
+        self.give_launched(span, end.time.end, Some(launcher), sink);
     }
-}
-
-struct Nowhere;
-
-impl Sink for Nowhere {
-    fn slice(&mut self, _: &Slice<'_>) {}
 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use tickline_format::{Chunk, Segment};
 
-pub(crate) struct Scout {
+pub(crate) struct Lookahead {
     unread: std::vec::IntoIter<PathBuf>,
     segment: Option<Segment<File>>,
 }
 
-impl Scout {
+impl Lookahead {
     pub(crate) fn new(segments: &[PathBuf]) -> Self {
         Self { unread: Vec::from(segments).into_iter(), segment: None }
     }
@@ -23,7 +23,10 @@ impl Scout {
                 return Some(read(chunk, is_first));
             }
             let file = File::open(self.unread.next()?).ok();
-            (self.segment, is_first) = (file.and_then(|file| Some(Segment::open(file).ok()?.0)), true);
+            // The last buffer goes before the next is made.
+            self.segment = None;
+            self.segment = file.and_then(|file| Some(Segment::open(file).ok()?.0));
+            is_first = true;
         }
     }
 }

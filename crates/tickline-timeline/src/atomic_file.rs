@@ -15,7 +15,7 @@ const STRETCH_BYTES: u64 = 32 << 20;
 pub type Watcher = Arc<dyn Fn(&File, u64) + Send + Sync>;
 
 /// A file that is being written. If it is dropped before [`publish`](Self::publish), it is deleted.
-pub struct Draft {
+pub struct AtomicFile {
     file: File,
     path: PathBuf,
     /// `None` if it is written in place.
@@ -24,7 +24,7 @@ pub struct Draft {
     untold_bytes: u64,
 }
 
-impl Draft {
+impl AtomicFile {
     /// A link, a device or a pipe at `path` is written through.
     pub fn create(path: &Path, watcher: Option<Watcher>) -> Result<Self, Error> {
         Self::open(path, Self::is_stream(path), watcher)
@@ -60,7 +60,9 @@ impl Draft {
 
     fn tell(&mut self) {
         let bytes = std::mem::take(&mut self.untold_bytes);
-        self.watcher.as_ref().inspect(|watcher| watcher(&self.file, bytes));
+        if let Some(watcher) = &self.watcher {
+            watcher(&self.file, bytes);
+        }
     }
 
     /// Gives it its name, and returns that.
@@ -74,7 +76,7 @@ impl Draft {
     }
 }
 
-impl Write for Draft {
+impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes)
     }
@@ -84,8 +86,10 @@ impl Write for Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for AtomicFile {
     fn drop(&mut self) {
-        let _ = self.partial.as_ref().map(fs::remove_file);
+        if let Some(partial) = &self.partial {
+            let _ = fs::remove_file(partial);
+        }
     }
 }

@@ -11,11 +11,10 @@ use foldhash::HashMap;
 use tickline_format::{Record, Site, SiteKind, SpanRef, StepRef};
 
 use crate::clock::Clock;
-use crate::scout::Scout;
+use crate::lookahead::Lookahead;
 
 /// How far they are read ahead, to learn whether a step turns out slow. The inside of a step that is longer is kept.
 const AHEAD_NS: u64 = 1_000_000_000;
-const MAX_EDGES_AHEAD: usize = 200_000;
 
 /// A step of another copy.
 pub(super) struct Step {
@@ -43,19 +42,19 @@ struct Innermost {
 
 /// One other copy on one thread.
 #[derive(Default)]
-struct Lane {
+struct CopyOnThread {
     /// As far as it has been read, each with whether it is a step.
     stack: Vec<(Innermost, bool)>,
-    /// When its innermost span changes, from `Strip::since` on.
+    /// When its innermost span changes, from `Thread::since` on.
     edges: VecDeque<(u64, Innermost)>,
     now: Innermost,
 }
 
 /// One thread.
 #[derive(Default)]
-struct Strip {
-    /// By neighbour.
-    lanes: Vec<Lane>,
+struct Thread {
+    /// By copy.
+    copies: Vec<CopyOnThread>,
     since: u64,
     /// The start of this copy's innermost span.
     own: Option<u64>,
@@ -63,25 +62,25 @@ struct Strip {
     covered: u64,
 }
 
-impl Strip {
+impl Thread {
     fn advance(&mut self, until: u64) {
         loop {
-            let edges = self.lanes.iter().enumerate().filter_map(|(index, lane)| Some((lane.edges.front()?.0, index)));
+            let edges = self.copies.iter().enumerate().filter_map(|(index, copy)| Some((copy.edges.front()?.0, index)));
             let next = edges.min().filter(|&(at, _)| at <= until);
             let at = next.map_or(until, |(at, _)| at).max(self.since);
-            if self.own.is_some_and(|own| self.lanes.iter().any(|lane| lane.now.start > own)) {
+            if self.own.is_some_and(|own| self.copies.iter().any(|copy| copy.now.start > own)) {
                 self.covered += at - self.since;
             }
             self.since = at;
-            let Some(lane) = next.map(|(_, index)| &mut self.lanes[index]) else { return };
-            lane.now = lane.edges.pop_front().unwrap_or_default().1;
+            let Some(copy) = next.map(|(_, index)| &mut self.copies[index]) else { return };
+            copy.now = copy.edges.pop_front().unwrap_or_default().1;
         }
     }
 }
 
-struct Neighbour {
+struct OtherCopy {
     process: usize,
-    scout: Scout,
+    lookahead: Lookahead,
     /// How far it has been read.
     now: u64,
     sites: HashMap<u32, Site>,
@@ -89,26 +88,32 @@ struct Neighbour {
     tids: HashMap<u32, u32>,
 }
 
-pub(super) struct Neighbours {
-    all: Vec<Neighbour>,
+pub(super) struct OtherCopies {
+    all: Vec<OtherCopy>,
     clock: Clock,
     /// By thread id.
-    strips: HashMap<u32, Strip>,
+    threads: HashMap<u32, Thread>,
     /// The time of this copy's last round, and of the one that it is reading.
     rounds: [u64; 2],
+    /// With so many edges ahead, it reads only as far as it must.
+    most_edges: usize,
 }
 
-impl Neighbours {
-    pub(super) fn new(captures: &[(usize, Vec<PathBuf>)], clock: Clock) -> Self {
-        let neighbour = |(process, segments): &(usize, Vec<PathBuf>)| {
-            let (sites, tids) = Default::default();
-            Neighbour { process: *process, scout: Scout::new(segments), now: 0, sites, tids }
+impl OtherCopies {
+    pub(super) fn new(captures: &[(usize, Vec<PathBuf>)], clock: Clock, most_edges: usize) -> Self {
+        let copy = |(process, segments): &(usize, Vec<PathBuf>)| OtherCopy {
+            process: *process,
+            lookahead: Lookahead::new(segments),
+            now: 0,
+            sites: HashMap::default(),
+            tids: HashMap::default(),
         };
         Self {
-            all: captures.iter().map(neighbour).collect(),
+            all: captures.iter().map(copy).collect(),
             rounds: [clock.now(); 2],
             clock,
-            strips: HashMap::default(),
+            most_edges,
+            threads: HashMap::default(),
         }
     }
 
@@ -118,30 +123,40 @@ impl Neighbours {
             self.rounds = [self.rounds[1], now];
         }
         loop {
-            self.strips.values_mut().for_each(|strip| strip.advance(self.rounds[0]));
-            let edges: usize = self.strips.values().flat_map(|strip| &strip.lanes).map(|lane| lane.edges.len()).sum();
-            let until = now + if edges < MAX_EDGES_AHEAD { AHEAD_NS } else { 0 };
-            let Some(index) = self.all.iter().position(|neighbour| neighbour.now <= until) else { return };
+            for thread in self.threads.values_mut() {
+                thread.advance(self.rounds[0]);
+            }
+            let edges: usize =
+                self.threads.values().flat_map(|thread| &thread.copies).map(|copy| copy.edges.len()).sum();
+            let until = now + if edges < self.most_edges { AHEAD_NS } else { 0 };
+            let Some(index) = self.all.iter().position(|copy| copy.now <= until) else { return };
             self.read_chunk(index);
         }
     }
 
     fn read_chunk(&mut self, index: usize) {
-        let (Neighbour { process, scout, sites, tids, .. }, strips) = (&mut self.all[index], &mut self.strips);
-        let reached = scout.next(|chunk, is_first| {
+        let (OtherCopy { process, lookahead, sites, tids, .. }, threads) = (&mut self.all[index], &mut self.threads);
+        let reached = lookahead.next(|chunk, is_first| {
             if is_first {
                 // The segment restates what is open.
-                strips.values_mut().filter_map(|strip| strip.lanes.get_mut(index)).for_each(|lane| lane.stack.clear());
+                for copy in threads.values_mut().filter_map(|thread| thread.copies.get_mut(index)) {
+                    copy.stack.clear();
+                }
             }
             let (reached, mut tid) = (chunk.head.reading.ticks, 0);
             let _ = chunk.for_each(|ticks, record| {
                 match record {
-                    Record::Site(number, site) => _ = sites.insert(number, *site),
-                    Record::Thread { number, tid: new, .. } => tid = *tids.entry(number).insert_entry(new).get(),
+                    Record::Site(number, site) => {
+                        sites.insert(number, *site);
+                    }
+                    Record::Thread { number, tid: new, .. } => {
+                        tids.insert(number, new);
+                        tid = new;
+                    }
                     Record::Switch(number) => tid = *tids.get(&number)?,
                     record => {
-                        let lane = crate::entry(&mut strips.entry(tid).or_default().lanes, index);
-                        lane.apply(self.clock.at(ticks), &record, sites, *process);
+                        let copy = crate::entry(&mut threads.entry(tid).or_default().copies, index);
+                        copy.apply(self.clock.at(ticks), &record, sites, *process);
                     }
                 }
                 Some(())
@@ -154,52 +169,57 @@ impl Neighbours {
     /// Called before this copy's innermost span on a thread changes. Returns how much of that span the others have covered
     /// since the last change, and the step that one of them is in.
     pub(super) fn reach(&mut self, tid: u32, at: u64) -> (u64, Option<Rc<Step>>) {
-        let strip = self.strips.entry(tid).or_default();
-        strip.advance(at);
-        let in_step = strip.lanes.iter().map(|lane| &lane.now).filter(|now| now.step.is_some());
-        (std::mem::take(&mut strip.covered), in_step.max_by_key(|now| now.start).and_then(|now| now.step.clone()))
+        let thread = self.threads.entry(tid).or_default();
+        thread.advance(at);
+        let in_step = thread.copies.iter().map(|copy| &copy.now).filter(|now| now.step.is_some());
+        (std::mem::take(&mut thread.covered), in_step.max_by_key(|now| now.start).and_then(|now| now.step.clone()))
     }
 
     /// Called after it has changed.
     pub(super) fn set_innermost(&mut self, tid: u32, start: Option<u64>) {
-        self.strips.entry(tid).or_default().own = start;
+        self.threads.entry(tid).or_default().own = start;
     }
 }
 
-impl Lane {
-    fn apply(&mut self, at: u64, record: &Record<'_>, sites: &HashMap<u32, Site>, process: usize) -> Option<()> {
+impl CopyOnThread {
+    fn apply(&mut self, at: u64, record: &Record<'_>, sites: &HashMap<u32, Site>, process: usize) {
         let place = |depth: u32| self.stack.len().checked_sub(depth as usize + 1);
         match *record {
             Record::Begin { site: number, fields } => {
-                let site = sites.get(&number).filter(|site| site.kind.has_duration())?;
+                let Some(site) = sites.get(&number).filter(|site| site.kind.has_duration()) else { return };
                 let own = (site.kind == SiteKind::Step).then(|| site.split_name(fields).1.step()).flatten();
-                let (is_kept, has_ended) = Default::default();
                 let step = match own {
                     Some((step, is_sampled)) => Some(Rc::new(Step {
                         step: StepRef { site: number, number: step },
                         process,
                         is_sampled,
-                        is_kept,
-                        has_ended,
+                        is_kept: Cell::new(false),
+                        has_ended: Cell::new(false),
                     })),
                     None => self.stack.last().and_then(|(outer, _)| outer.step.clone()),
                 };
                 self.stack.push((Innermost { start: at, step }, own.is_some()));
             }
             Record::Verdict { span: SpanRef::Depth(depth), is_kept: true, .. } => {
-                return self.stack[place(depth)?].0.step.as_ref().map(|step| step.is_kept.set(true));
+                if let Some(step) = place(depth).and_then(|place| self.stack[place].0.step.as_ref()) {
+                    step.is_kept.set(true);
+                }
+                return;
             }
             Record::End { depth } | Record::Detach { depth, .. } | Record::Suspend { depth, .. } => {
-                let (span, is_step) = self.stack.remove(place(depth)?);
-                span.step
-                    .filter(|_| is_step && matches!(record, Record::End { .. }))
-                    .inspect(|step| step.has_ended.set(true));
+                let Some(place) = place(depth) else { return };
+                let (span, is_step) = self.stack.remove(place);
+                if let Some(step) = span.step
+                    && is_step
+                    && matches!(record, Record::End { .. })
+                {
+                    step.has_ended.set(true);
+                }
             }
             Record::ThreadExit => self.stack.clear(),
-            _ => return None,
+            _ => return,
         }
         let at = self.edges.back().map_or(at, |&(last, _)| at.max(last));
         self.edges.push_back((at, self.stack.last().map(|(span, _)| span.clone()).unwrap_or_default()));
-        Some(())
     }
 }

@@ -1,0 +1,241 @@
+//! Takes each record of a capture, and ends what is left open.
+
+use std::path::Path;
+
+use tickline_format::fields::Value;
+use tickline_format::{LossCause, Record, RequestEvent};
+
+use super::omissions::Omitted;
+use super::slice_builder::Derived;
+use super::state::{State, Thread};
+use crate::{Interval, Lost, LostTo, Outcome, Sink, Summary};
+
+impl State {
+    /// Returns `None` for a record that makes no sense where it stands.
+    #[inline(always)]
+    pub(crate) fn apply(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        let at = self.clock.at(ticks);
+        if self.is_plain { self.apply_plainly(at, record, sink) } else { self.apply_with_care(at, record, sink) }
+    }
+
+    /// Also reckons with a limit of memory, and with what devices and other copies of the library do while a thread's spans
+    /// are open.
+    #[inline(never)]
+    fn apply_with_care(&mut self, at: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        self.make_room_for(&record, at, sink)?;
+        let (Record::Begin { .. } | Record::End { .. } | Record::Detach { .. } | Record::Suspend { .. }) = record
+        else {
+            return self.apply_rare(at, record, sink);
+        };
+        // The recorder's own counters belong to no thread.
+        let Some((_, thread)) = &self.current else { return self.apply_plainly(at, record, sink) };
+        let (tid, depth, waited) = (thread.tid, thread.stack.len(), thread.enqueued.total_by(at));
+        if let Some(other_copies) = &mut self.other_copies {
+            let (covered, step) = other_copies.reach(tid, at);
+            if let Some(&innermost) = thread.stack.last() {
+                self.open[innermost].cover(covered);
+            }
+            self.other_copys_step = step.filter(|_| thread.step.is_none());
+        }
+        if let Record::End { depth } = record {
+            let span = *thread.stack.iter().nth_back(depth as usize)?;
+            let ns = waited.saturating_sub(self.open[span].waited_before);
+            if ns > 0
+                && let Some(name) = thread.enqueued.longest_in(Interval { start: self.open[span].start, end: at })
+            {
+                self.open.details_mut(span).device_wait = Some((ns, name));
+            }
+        }
+        self.apply_plainly(at, record, sink)?;
+        self.other_copys_step = None;
+        let stack = &self.current.as_ref()?.1.stack;
+        if let Some(&begun) = stack.get(depth) {
+            self.open[begun].waited_before = waited;
+        }
+        if let Some(other_copies) = &mut self.other_copies {
+            other_copies.set_innermost(tid, stack.last().map(|&span| self.open[span].start));
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn apply_plainly(&mut self, at: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        // Neither common record holds anything to drop, and the compiler does not see that by itself.
+        match record {
+            Record::Begin { site, fields } => {
+                std::mem::forget(record);
+                self.begin(site, fields, at, sink)
+            }
+            Record::End { depth } => {
+                std::mem::forget(record);
+                let span = self.take_from_thread(depth)?;
+                self.end(span, at, Outcome::Ended, None, sink);
+                Some(())
+            }
+            record => self.apply_rare(at, record, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn apply_rare<S: Sink>(&mut self, at: u64, record: Record<'_>, sink: &mut S) -> Option<()> {
+        match record {
+            Record::Site(number, site) => self.builder.describe(number, site)?,
+            Record::Thread { number, tid, name } => {
+                self.put_thread_back();
+                let thread = self.threads.remove(&number);
+                let new_thread =
+                    || Thread { tid, track: self.builder.tracks.add_thread(tid, name), ..Thread::default() };
+                self.current = Some((number, thread.unwrap_or_else(new_thread)));
+            }
+            Record::Switch(number) => {
+                self.put_thread_back();
+                self.current = Some(self.threads.remove_entry(&number)?);
+            }
+            Record::ThreadExit => {
+                let (_, thread) = self.current.take()?;
+                let track = thread.track;
+                self.cut_thread_off(thread, at, sink);
+                self.builder.tracks.remove_thread(track);
+            }
+            Record::Context(context) => {
+                let task = context.task.and_then(|task| self.task_id(task));
+                let thread = &mut self.current.as_mut()?.1;
+                thread.task = task;
+                thread.step = context.step;
+                thread.is_in_kept_step = context.is_kept;
+            }
+            Record::Fields(span, field) => self.open.amend(self.find(span)?, field),
+            Record::Members(span, members) => self.add_members::<S>(self.find(span)?, members, at),
+            Record::Detach { depth, task, waits } => self.detach::<S>(depth, task, waits)?,
+            Record::Suspend { depth, task } => self.suspend::<S>(depth, task)?,
+            Record::BeginPolled { task, site, fields } => self.begin_polled::<S>(task, site, fields, at)?,
+            Record::Start { task, parent } => {
+                self.start::<S>(task, parent.and_then(|parent| self.task_id(parent)), at)?
+            }
+            Record::Finish { task, busy, cancelled } => {
+                let span = self.tasks.remove(task)?;
+                if self.open[span].tracing().is_some() {
+                    self.close(span, Some(at), sink);
+                    return Some(());
+                }
+                let busy = self.open[span].is_future.then(|| self.clock.length(busy));
+                self.end(span, at, if cancelled { Outcome::Cancelled } else { Outcome::Ended }, busy, sink);
+            }
+            Record::Create { task, site, fields } => self.create(task, site, fields, at)?,
+            Record::Enter(task) => self.enter::<S>(task, at)?,
+            Record::Exit(task) => self.exit::<S>(task, at)?,
+            Record::Close(task) => {
+                let span = self.tasks.get(task).filter(|&span| self.open[span].tracing().is_some())?;
+                self.close(span, None, sink);
+                self.tasks.remove(task);
+            }
+            Record::Request(key, event) => {
+                self.events += u64::from(!matches!(event, RequestEvent::Named(_)));
+                self.requests.apply(key, event, at, &mut self.builder, sink);
+            }
+            Record::Loss(loss) => {
+                let time = self.until(loss.since, at);
+                let to = match loss.cause {
+                    LossCause::RingsFull => LostTo::RingsFull,
+                    LossCause::TooManyOpen => LostTo::TooManyOpen,
+                    LossCause::DeviceBehind => LostTo::DeviceBehind,
+                    LossCause::DeviceCapturing => LostTo::DeviceCapturing,
+                    LossCause::DeviceFailed => LostTo::DeviceFailed,
+                };
+                if to == LostTo::RingsFull {
+                    self.requests.spoil(time);
+                }
+                self.lose(Lost { to, events: loss.events, details: loss.details }, time, sink);
+            }
+            Record::Usage(span, usage) => self.open.details_mut(self.find(span)?).usage = Some(usage),
+            Record::Verdict { span, is_slow, is_kept } => {
+                let span = self.find(span)?;
+                self.open[span].is_slow = is_slow;
+                self.open[span].is_kept = is_kept;
+            }
+            Record::Incident { cause, since } => {
+                self.builder.note(Derived::Incident, &[Value::Text(cause)], self.until(since, at), sink)
+            }
+            Record::Paused { since } => {
+                self.requests.spoil(self.until(since, at));
+                self.builder.note(Derived::Pause, &[], self.until(since, at), sink);
+            }
+            Record::CaptureEnd => self.has_ended = true,
+            Record::Launch { span, stream, ticket } => self.launch::<S>(span, stream, ticket, at)?,
+            Record::Ran { .. } | Record::DeviceClock { .. } | Record::HasTransfers => {}
+            Record::Label(_) | Record::Begin { .. } | Record::End { .. } => {}
+        }
+        Some(())
+    }
+
+    fn until(&self, since_ticks: u64, end: u64) -> Interval {
+        Interval { start: self.clock.at(since_ticks).min(end), end }
+    }
+
+    fn put_thread_back(&mut self) {
+        if let Some((number, thread)) = self.current.take() {
+            self.threads.insert(number, thread);
+        }
+    }
+
+    /// Ends what a thread has open, innermost first.
+    fn cut_thread_off<S: Sink>(&mut self, mut thread: Thread, at: u64, sink: &mut S) {
+        loop {
+            if let Some(entered) = thread.entered.pop_if(|entered| entered.spans_outside >= thread.stack.len()) {
+                self.leave::<S>(entered, at);
+            } else if let Some(span) = thread.stack.pop() {
+                self.cut_off(span, at, sink);
+            } else {
+                return;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn cut_off(&mut self, span: usize, at: u64, sink: &mut impl Sink) {
+        if self.open[span].tracing().is_some() {
+            self.close(span, Some(at), sink);
+        } else {
+            self.end(span, at, Outcome::Unfinished, None, sink);
+        }
+    }
+
+    /// Ends all that is open as unfinished, at the latest time that the recording speaks of.
+    pub(crate) fn cut_all_off(&mut self, sink: &mut impl Sink) {
+        let now = self.clock.now();
+        self.put_thread_back();
+        let mut threads: Vec<_> = self.threads.drain().collect();
+        threads.sort_unstable_by_key(|&(number, _)| number);
+        // Their tracks stay, as they may go on after a gap.
+        for (_, thread) in threads {
+            self.cut_thread_off(thread, now, sink);
+        }
+        let mut tasks = self.tasks.clear();
+        tasks.sort_unstable_by_key(|&span| (self.open[span as usize].start, self.open[span as usize].serial));
+        for span in tasks.into_iter().rev() {
+            self.cut_off(span as usize, now, sink);
+        }
+        self.requests.cut_all_off(now, &mut self.builder, sink);
+    }
+
+    /// Says what there was no room for, on the timeline and in the summary. `path` is that of the capture.
+    pub(crate) fn report_omissions(&mut self, path: &Path, sink: &mut impl Sink, summary: &mut Summary) {
+        for omission in std::mem::take(&mut self.builder.omissions).0 {
+            let cause = omission.describe(self.limits.requests);
+            let values = [Value::Unsigned(omission.count), Value::Text(&cause)];
+            self.builder.note(Derived::Omission, &values, omission.time, sink);
+            summary.warnings.push(format!("{}: {cause}", path.display()));
+            if omission.what == Omitted::Requests {
+                summary.requests_cut_off += omission.count;
+            }
+        }
+    }
+
+    pub(crate) fn lose(&mut self, lost: Lost, time: Interval, sink: &mut impl Sink) {
+        self.events = self.events.saturating_add(lost.events);
+        lost.add_to(&mut self.lost);
+        let cause = lost.to.to_string();
+        let values = [Value::Unsigned(lost.events), Value::Unsigned(lost.details), Value::Text(&cause)];
+        self.builder.note(Derived::Loss, &values, time, sink);
+    }
+}
