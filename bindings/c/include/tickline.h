@@ -112,7 +112,8 @@ void tickline_start(void);
 void tickline_stop(void);
 
 // Waits, for two seconds at most, until all that was recorded and asked for is written. `exit` does so by itself.
-void tickline_flush(void);
+// Returns false if the time runs out, or if the recording cannot be written.
+bool tickline_flush(void);
 
 // Whether a capture is running.
 bool tickline_is_recording(void);

@@ -54,9 +54,10 @@ pub extern "C" fn tickline_stop() {
 }
 
 /// Waits, for two seconds at most, until all that was recorded and asked for is written. `exit` does so by itself.
+/// Returns false if the time runs out, or if the recording cannot be written.
 #[unsafe(no_mangle)]
-pub extern "C" fn tickline_flush() {
-    guarded(tickline::flush);
+pub extern "C" fn tickline_flush() -> bool {
+    guarded(tickline::try_flush)
 }
 
 /// Whether a capture is running.

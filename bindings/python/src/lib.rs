@@ -62,10 +62,10 @@ mod _native {
         tickline::stop();
     }
 
-    /// Waits, for two seconds at most, until all that was recorded and asked for is written.
+    /// Waits, for two seconds at most, until all that was recorded and asked for is written. Returns whether it is.
     #[pyfunction]
-    fn flush(py: Python<'_>) {
-        py.detach(tickline::flush);
+    fn flush(py: Python<'_>) -> bool {
+        py.detach(tickline::try_flush)
     }
 
     /// Saves the seconds around this moment as an incident, with `why` marked on it.
@@ -103,7 +103,7 @@ mod _native {
 
     #[pyfunction]
     fn finish() {
-        bindings::finish();
+        bindings::finish_and(|| {});
     }
 
     /// For `gc.callbacks`.

@@ -1,12 +1,11 @@
 //! `tickline status`, `start`, `stop` and `snapshot`.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
-use tickline::__private::command::{ANSWER_SUFFIX, ASK_SUFFIX, Answer, Ask, CaptureStatus, Folder, mailboxes};
+use tickline::__private::command::{ANSWER_SUFFIX, Answer, COMMAND_SUFFIX, CaptureStatus, Command, listening, post};
 use tickline_timeline::{Capture, printable};
 
 use crate::terminal::{self, note};
@@ -66,7 +65,7 @@ fn time(text: &str) -> Result<String, &'static str> {
 
 impl Status {
     pub(crate) fn run(self) -> Result<u8> {
-        let (answers, all_answered) = self.target.ask(&Ask::Status)?;
+        let (answers, all_answered) = self.target.ask(&Command::Status)?;
         terminal::print(match self.json {
             true => serde_json::to_string_pretty(&answers)? + "\n",
             false => answers.iter().map(describe).collect::<Vec<_>>().join("\n"),
@@ -85,7 +84,7 @@ impl Start {
             ("profiler_level", self.level),
             ("domain", domain),
         ];
-        let ask = Ask::Start(given.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?))).collect());
+        let ask = Command::Start(given.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?))).collect());
         self.target.command(&ask, |answer| match &answer.capture {
             Some(CaptureStatus { failure: Some(cause), .. }) => Err(format!("started, but cannot write: {cause}")),
             Some(capture) => Ok(format!("recording to {}", capture.folder)),
@@ -97,8 +96,8 @@ impl Start {
 impl Snapshot {
     pub(crate) fn run(self) -> Result<u8> {
         let deadline = Instant::now() + 3 * PATIENCE;
-        self.target.command(&Ask::Snapshot(self.why), |answer| {
-            let path = answer.snapshot.as_deref().unwrap_or_default();
+        self.target.command(&Command::Snapshot(self.why), |answer| {
+            let Some(path) = &answer.snapshot else { return Ok("is saving it, and will log where".to_owned()) };
             let is_saved = wait_until(deadline, || Path::new(path).exists());
             Ok(format!("{} {path}", if is_saved { "saved" } else { "is saving" }))
         })
@@ -107,11 +106,11 @@ impl Snapshot {
 
 impl Target {
     pub(crate) fn stop(self) -> Result<u8> {
-        self.command(&Ask::Stop, |_| Ok("stopped".to_owned()))
+        self.command(&Command::Stop, |_| Ok("stopped".to_owned()))
     }
 
     /// Prints a line for each process. It fails unless all obeyed.
-    fn command(&self, ask: &Ask, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<u8> {
+    fn command(&self, ask: &Command, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<u8> {
         let (answers, mut all_obeyed) = self.ask(ask)?;
         for answer in &answers {
             let outcome =
@@ -127,11 +126,11 @@ impl Target {
     }
 
     /// Returns the answers, and whether every live process gave one.
-    fn ask(&self, ask: &Ask) -> Result<(Vec<Answer>, bool)> {
+    fn ask(&self, ask: &Command) -> Result<(Vec<Answer>, bool)> {
         let path = self.directory.clone().unwrap_or_else(tickline::__private::command::output_directory);
         let path = if path.is_dir() && Capture::open(&path).is_ok() { path.join("..") } else { path };
-        let live: Vec<_> = match Folder::open(&path, false) {
-            Ok(directory) => mailboxes(&directory).filter(|&(.., is_live)| is_live).collect(),
+        let live: Vec<_> = match listening(&path) {
+            Ok(live) => live,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
             Err(error) => return Err(anyhow::Error::from(error).context(format!("cannot open {}", path.display()))),
         };
@@ -140,15 +139,16 @@ impl Target {
 
         let id = format!("{}-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_nanos(), std::process::id());
         let (question, reply, text) =
-            (format!("{id}{ASK_SUFFIX}"), format!("{id}{ANSWER_SUFFIX}"), serde_json::to_string(ask)?);
-        let posted: Vec<_> = live.iter().map(|(_, mailbox, _)| mailbox.post(&question, &text)).collect();
+            (format!("{id}{COMMAND_SUFFIX}"), format!("{id}{ANSWER_SUFFIX}"), serde_json::to_string(ask)?);
+        let posted: Vec<_> = live.iter().map(|mailbox| post(mailbox, &question, &text)).collect();
         let deadline = Instant::now() + PATIENCE;
         let mut answers = Vec::new();
-        for ((name, mailbox, _), posted) in live.iter().zip(posted) {
+        for (mailbox, posted) in live.iter().zip(posted) {
+            let name = mailbox.path().file_name().unwrap_or_default().display();
             let mut answer = None;
             let mut has_answered = || {
-                (answer = mailbox.read(&reply).ok().and_then(|text| serde_json::from_str(&text).ok()), answer.is_some())
-                    .1
+                answer = mailbox.read(&reply).ok().and_then(|text| serde_json::from_str(&text).ok());
+                answer.is_some()
             };
             match posted {
                 Ok(()) if wait_until(deadline, &mut has_answered) => {}
@@ -156,7 +156,9 @@ impl Target {
                 Err(error) => note(format_args!("cannot reach {name}: {error}")),
             }
             // A command that was not taken now must not fire later.
-            [&question, &reply].into_iter().for_each(|file| _ = mailbox.remove_file(file));
+            for file in [&question, &reply] {
+                let _ = mailbox.remove_file(file);
+            }
             answers.extend(answer);
         }
         answers.sort_by(|a: &Answer, b| (&a.host, a.pid).cmp(&(&b.host, b.pid)));
@@ -195,6 +197,9 @@ fn describe(answer: &Answer) -> String {
             HumanBytes(capture.disk_bytes),
             HumanBytes(capture.disk_share_bytes)
         ));
+        if capture.incidents_not_saved > 0 {
+            lines.push(format!("  incidents    {} were only counted", capture.incidents_not_saved));
+        }
         lines.extend(capture.failure.iter().map(|cause| format!("  not writing  {cause}")));
         lines.extend(
             (!capture.unavailable.is_empty()).then(|| format!("  unavailable  {}", capture.unavailable.join(", "))),
@@ -205,10 +210,8 @@ fn describe(answer: &Answer) -> String {
     sources.dedup();
     for source in sources {
         let settings = answer.settings.iter().filter(|setting| setting.source == *source);
-        lines
-            .push(settings.fold(format!("  {source:<12}"), |mut line, it| {
-                (_ = write!(line, " {}={}", it.key, it.value), line).1
-            }));
+        let pairs: Vec<_> = settings.map(|it| format!("{}={}", it.key, it.value)).collect();
+        lines.push(format!("  {source:<12} {}", pairs.join(" ")));
     }
     for thread in answer.capture.iter().flat_map(|capture| &capture.threads) {
         lines.push(

@@ -20,7 +20,7 @@ pub(crate) struct Input {
     /// Folders with captures in them, or single captures [default: where the settings put captures]
     #[arg(value_name = "DIR")]
     pub(crate) paths: Vec<PathBuf>,
-    /// Take every capture, not only the latest ones that overlap in time
+    /// Take every capture, not only those of the latest program and those that overlap them in time
     #[arg(long)]
     pub(crate) all: bool,
 }
@@ -57,7 +57,11 @@ impl Input {
 pub(crate) fn captures_of_run(directory: &Path, run: &str) -> Vec<Capture> {
     let folders =
         directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
-    folders.filter_map(|folder| Capture::open(&folder).ok()).filter(|capture| capture.header.run == run).collect()
+    // Its name gives the day on which it began, as a capture's does, so older ones need not be opened.
+    let began = run.strip_prefix("run-").and_then(|rest| rest.get(..8)).unwrap_or_default();
+    let may_belong = |folder: &PathBuf| folder.file_name().is_some_and(|name| name >= began);
+    let captures = folders.filter(may_belong).filter_map(|folder| Capture::open(&folder).ok());
+    captures.filter(|capture| capture.header.run == run && capture.incident.is_none()).collect()
 }
 
 fn find(path: &Path) -> Result<Vec<Capture>> {
@@ -81,10 +85,17 @@ fn find(path: &Path) -> Result<Vec<Capture>> {
             Err(failure) => failures.push(failure),
         }
     }
+    // An incident repeats a piece of its capture, so it is read only when it is asked for.
+    let incidents = captures.extract_if(.., |capture| capture.incident.is_some() && capture.path != path).count();
     let last_failure = failures.pop_if(|_| captures.is_empty());
-    failures.iter().for_each(|failure| note(format_args!("warning: leaving out {failure}")));
+    for failure in &failures {
+        note(format_args!("warning: leaving out {failure}"));
+    }
     match last_failure {
         Some(failure) => Err(failure.into()),
+        None if captures.is_empty() && incidents > 0 => {
+            bail!("{} holds only incidents; name the folder of the one to read", path.display())
+        }
         None if captures.is_empty() && path.join(TRACE_FILE).exists() => {
             bail!("{} holds a trace and no recording; open its {TRACE_FILE} in a viewer", path.display())
         }
@@ -93,7 +104,7 @@ fn find(path: &Path) -> Result<Vec<Capture>> {
     }
 }
 
-/// The capture that ended last, those that overlap it or each other, and the rest of their `tickline run`.
+/// The capture that ended last, those that overlap it or each other, and the rest of their program or `tickline run`.
 fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
     captures.sort_by_key(|capture| capture.wall_ns().end);
     let mut taken = Vec::new();
@@ -102,9 +113,9 @@ fn latest(mut captures: Vec<Capture>) -> Vec<Capture> {
         since = since.min(capture.wall_ns().start);
         taken.push(capture);
     }
-    let runs: BTreeSet<_> =
-        taken.iter().map(|capture| capture.header.run.clone()).filter(|run| !run.is_empty()).collect();
-    taken.extend(captures.extract_if(.., |capture| runs.contains(&capture.header.run)));
+    let groups = |capture: &Capture| [capture.header.run.clone(), capture.header.program_id.clone()];
+    let taken_groups: BTreeSet<_> = taken.iter().flat_map(groups).filter(|group| !group.is_empty()).collect();
+    taken.extend(captures.extract_if(.., |capture| groups(capture).iter().any(|group| taken_groups.contains(group))));
     // A host whose clock is behind seems to have ended before the others began.
     let is_behind = |capture: &Capture, taken: &[Capture]| {
         let is_near = capture.wall_ns().end.saturating_add(MAX_SKEW_NS) >= since;

@@ -1,6 +1,6 @@
 //! The `tickline` command, for its binary and for the Python package to run.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod control;
 mod diff;
@@ -9,6 +9,8 @@ mod input;
 mod parse;
 mod report;
 mod run;
+#[expect(unsafe_code, reason = "it has to mask signals, and to fork")]
+mod signals;
 mod terminal;
 mod view;
 
@@ -88,6 +90,12 @@ Exit status: 0, or 1 if --fail-over was reached, or 2 if the runs could not be c
         /// The shell that will run it
         shell: clap_complete::Shell,
     },
+}
+
+/// What the command has to do before Rust's runtime starts, and before Tickline would in any other program.
+pub extern "C" fn before_main() {
+    tickline::__private::command::declare_command();
+    signals::remember_dispositions();
 }
 
 /// Runs a command line, whose first word is the program's name, and returns its exit status.

@@ -1,29 +1,31 @@
 //! `tickline run`.
 
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::Command;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tickline::__private::command::{RUN_VARIABLE, output_directory};
+use anyhow::{Context, Result};
+use tickline::__private::command::{
+    RUN_VARIABLE, RunFolder, export_command, is_held_in_standby, name_run, output_directory,
+};
+use tickline_timeline::chrome::{self, Bounds, Extent};
+use tickline_timeline::{Capture, TRACE_FILE};
 
 use crate::export::{Export, output_path};
 use crate::input::{Input, captures_of_run};
+use crate::signals::Signals;
 use crate::terminal::note;
 
-const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+const FILE_BYTES: u64 = 256 << 20;
+
+type IsStopped = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// The file to write [default: run-TIME-PID/chrome_tracing.json in the output directory]
+    /// The file to write, whole and outside the disk budget [default: run-TIME-../chrome_tracing.json in the output directory]
     #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: Option<PathBuf>,
     /// The program and its arguments
@@ -33,64 +35,74 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn run(self) -> Result<u8> {
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let (directory, run) = (output_directory(), format!("run-{time}-{}", std::process::id()));
-
-        // The handlers stay until the export is done, so that an impatient second Ctrl-C does not cost the trace.
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new(FORWARDED.iter().chain(&[SIGCHLD]))?;
+        let (began, directory, run, waits) = (SystemTime::now(), output_directory(), name_run(), is_held_in_standby());
         let mut command = Command::new(&self.command[0]);
         command
             .args(&self.command[1..])
-            .env("TICKLINE", "1")
             .env("TICKLINE_JSON", "0")
             .env("TICKLINE_DIR", &directory)
             .env(RUN_VARIABLE, &run);
-        let status = match command.spawn() {
-            Ok(mut child) => wait(&mut child, &mut signals)?,
+        if !waits {
+            command.env("TICKLINE", "1");
+        }
+        let (signals, program) = (Signals::hold(), self.command[0].display());
+        let status = match signals.run(command)? {
+            Ok(status) => status,
             Err(error) => {
-                note(format_args!("error: cannot run {}: {error}", self.command[0].display()));
+                note(format_args!("error: cannot run {program}: {error}"));
                 // As a shell does.
                 return Ok(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
             }
         };
 
-        if let Err(error) = self.export(&directory, &run) {
+        let is_stopped: IsStopped = Arc::new(signals.interruptions());
+        let captures = captures_of_run(&directory, &run);
+        let exported = match &self.output {
+            _ if captures.is_empty() => {
+                let why = if waits { "it was in standby, and was never switched on" } else { "does it use Tickline?" };
+                note(format_args!("{program} recorded nothing; {why}"));
+                Ok(())
+            }
+            Some(output) => export_whole(captures, output, is_stopped),
+            None => export_within_budget(captures, &directory, &run, began, is_stopped),
+        };
+        if let Err(error) = exported {
             note(format_args!("error: {error:#}"));
         }
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
-
-    fn export(&self, directory: &Path, run: &str) -> Result<()> {
-        let paths: Vec<_> = captures_of_run(directory, run).into_iter().map(|capture| capture.path).collect();
-        if paths.is_empty() {
-            note(format_args!("{} recorded nothing; does it use Tickline?", self.command[0].display()));
-            return Ok(());
-        }
-        let output = match &self.output {
-            Some(output) => output.clone(),
-            None => DirBuilder::new().mode(0o700).create(directory.join(run)).map(|()| directory.join(run))?,
-        };
-        Export::whole(Input { paths, all: true }, Some(output)).run()
-    }
 }
 
-fn wait(child: &mut Child, signals: &mut SignalsInfo<WithRawSiginfo>) -> Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        for info in signals.wait().filter(|info| FORWARDED.contains(&info.si_signo) && !is_typed(info)) {
-            // The child is not reaped yet, so its pid is still its own.
-            let _ = Signal::from_named_raw(info.si_signo).map(|signal| kill_process(Pid::from_child(child), signal));
-        }
-    }
+fn export_whole(captures: Vec<Capture>, output: &Path, _is_stopped: IsStopped) -> Result<()> {
+    let paths = captures.into_iter().map(|capture| capture.path).collect();
+    Export::whole(Input { paths, all: true }, Some(output.to_owned())).run()
 }
 
-/// A terminal sends Ctrl-C to the child as well, and many servers take a second one as an order to stop at once.
-fn is_typed(info: &libc::siginfo_t) -> bool {
-    #[cfg(target_os = "linux")]
-    let is_from_kernel = info.si_code == libc::SI_KERNEL;
-    #[cfg(not(target_os = "linux"))]
-    let is_from_kernel = info.si_pid == 0;
-    is_from_kernel && matches!(info.si_signo, SIGINT | SIGQUIT)
+fn export_within_budget(
+    captures: Vec<Capture>,
+    directory: &Path,
+    run: &str,
+    began: SystemTime,
+    is_stopped: IsStopped,
+) -> Result<()> {
+    let recorded = captures.iter().map(|capture| capture.bytes).sum();
+    let room = RunFolder::claim(directory, run, began, recorded, FILE_BYTES)?;
+    let command = format!("{} -o FILE", export_command(room.folder.path()));
+    let written = match room.bytes {
+        0..0x1000 => Err(anyhow::anyhow!("the disk budget is used up by recordings")),
+        bytes => chrome::write_newest(captures, &room.folder, &Bounds { bytes, memory: None, is_stopped })
+            .map_err(Into::into),
+    };
+    let trace = written.with_context(|| format!("no trace was written (for one, run: {command})"))?;
+    crate::terminal::warn(&trace.summary.warnings);
+    trace.timeline.clocks().iter().for_each(note);
+    for lost in &trace.summary.lost {
+        note(format_args!("warning: {lost}"));
+    }
+    let rest = match trace.extent {
+        Extent::Whole => String::new(),
+        extent => format!(", {extent}; for all of it, run: {command}"),
+    };
+    note(format_args!("wrote {} ({} spans){rest}", room.folder.path().join(TRACE_FILE).display(), trace.spans));
+    Ok(())
 }

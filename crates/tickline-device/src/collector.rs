@@ -39,7 +39,7 @@ pub(crate) fn start(device: &'static TimedDevice) {
     }
 
     DEVICES.get_or_add(std::ptr::from_ref(device).addr(), || device);
-    record::before_the_end(&(collect as fn()));
+    record::before_each_flush(&(collect as fn()));
     record::at_exit(before_exit);
     if let Err(error) = record::spawn(c"tickline-device", move || run(device)) {
         device.signals.answered.store(u64::MAX, Relaxed);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use tickline_format::{Segment, segment_name};
+use tickline_format::{Segment, frame, segment_name};
 use tickline_report::{Options, Report};
 use tickline_timeline::{Capture, Timeline, chrome};
 
@@ -10,11 +10,19 @@ const MAGIC: &[u8] = b"TICKLINE";
 
 /// Puts the checksums right, or the fuzzer would never get past them.
 fn with_checksums(segment: &[u8]) -> Vec<u8> {
-    let (mut bytes, mut at) = (segment.to_vec(), MAGIC.len() + 4);
-    while let Some((frame, rest)) = bytes.get_mut(at..).and_then(|rest| rest.split_first_chunk_mut::<8>())
+    let is_version_1 = segment.get(MAGIC.len()) == Some(&1);
+    let frame_of = |payload: &[u8]| {
+        if is_version_1 {
+            [payload.len() as u32, crc32fast::hash(payload)].map(u32::to_le_bytes).concat()
+        } else {
+            frame(payload).to_vec()
+        }
+    };
+    let (mut bytes, mut at, frame_bytes) = (segment.to_vec(), MAGIC.len() + 4, frame_of(&[]).len());
+    while let Some((frame, rest)) = bytes.get_mut(at..).and_then(|rest| rest.split_at_mut_checked(frame_bytes))
         && let Some(payload) = rest.get(..u32::from_le_bytes([frame[0], frame[1], frame[2], frame[3]]) as usize)
     {
-        frame[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+        frame.copy_from_slice(&frame_of(payload));
         at += frame.len() + payload.len();
     }
     bytes
@@ -22,7 +30,7 @@ fn with_checksums(segment: &[u8]) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok((mut segment, _)) = Segment::open(input) {
-        while let Ok(Some(_)) = segment.next_chunk() {}
+        while segment.next_whole_chunk().is_some() {}
     }
 
     // A second magic starts a second segment.

@@ -1,95 +1,44 @@
-//! Segment files to records. Any bytes may come in; nothing here panics or allocates more than one chunk.
+//! A chunk to its records.
 
-use std::io::{self, Read};
-
-use crate::{
-    ChunkHead, FRAME_BYTES, Header, MAGIC, MAX_CHUNK_BYTES, OP_FIRST_BEGIN, OP_RECORD, OP_REWIND, Record, VERSION,
+use crate::layout::{
+    KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAX_CHUNK_BYTES, OP_FIRST_BEGIN, OP_RECORD,
+    OP_REWIND, Predictor,
 };
+use crate::varint::unzigzag;
+use crate::wire::{RECORD_KINDS, Wire};
+use crate::{ChunkHead, Error, Member, Record, RequestEvent, RequestKey};
 
-/// Why a segment cannot be read, or read further.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The file does not start as a segment does.
-    #[error("not a Tickline recording")]
-    NotARecording,
-    /// A later release wrote the file.
-    #[error("recorded in format version {0}, and this Tickline reads up to version {VERSION}; upgrade it")]
-    NewerVersion(u32),
-    /// The file ends inside a chunk, as it does when its writer is killed.
-    #[error("cut short after byte {0}")]
-    Cut(u64),
-    /// A chunk fails its checksum or makes no sense.
-    #[error("damaged after byte {0}")]
-    Damaged(u64),
-    /// The system could not read the file.
-    #[error(transparent)]
-    Io(#[from] io::Error),
+/// What lasts from one chunk of a segment to the next.
+#[derive(Default)]
+pub(crate) struct Decoder {
+    pub(crate) follows_damage: bool,
+    /// By slot. `None` where damage has taken its description.
+    keys: Vec<Option<RequestKey>>,
+    predictor: Predictor,
+    /// A list of members, with their keys.
+    members: Vec<u8>,
 }
 
-/// Reads one segment file.
-pub struct Segment<R> {
-    source: R,
-    buffer: Vec<u8>,
-    offset: u64,
-}
-
-impl<R: Read> Segment<R> {
-    /// Checks that `source` is a recording, and reads its header.
-    pub fn open(source: R) -> Result<(Self, Header), Error> {
-        let mut segment = Self { source, buffer: Vec::new(), offset: 0 };
-        let start = segment.read(MAGIC.len() + size_of::<u32>())?;
-        let (magic, version) = start.split_at(start.len().min(MAGIC.len()));
-        if !MAGIC.starts_with(magic) {
-            return Err(Error::NotARecording);
-        }
-        let version = u32::from_le_bytes(version.try_into().map_err(|_| Error::Cut(0))?);
-        if version > VERSION {
-            return Err(Error::NewerVersion(version));
-        }
-        segment.offset = start.len() as u64;
-        let header = segment.payload()?.ok_or(Error::Cut(0))?;
-        let header = serde_json::from_slice(header).map_err(|_| Error::Damaged(0))?;
-        Ok((segment, header))
-    }
-
-    /// The bytes read so far, in whole chunks.
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// The next chunk, or `None` at the end of the file.
-    pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>, Error> {
-        let offset = self.offset;
-        let Some(payload) = self.payload()? else { return Ok(None) };
-        let (head, rest): (ChunkHead, _) = postcard::take_from_bytes(payload).map_err(|_| Error::Damaged(offset))?;
-        Ok(Some(Chunk { head, rest, offset }))
-    }
-
-    fn read(&mut self, length: usize) -> io::Result<&[u8]> {
-        self.buffer.clear();
-        self.buffer.reserve(length);
-        self.source.by_ref().take(length as u64).read_to_end(&mut self.buffer)?;
-        Ok(&self.buffer)
-    }
-
-    fn payload(&mut self) -> Result<Option<&[u8]>, Error> {
-        let offset = self.offset;
-        let (length, checksum) = match *self.read(FRAME_BYTES)? {
-            [] => return Ok(None),
-            [a, b, c, d, e, f, g, h] => (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes([e, f, g, h])),
-            _ => return Err(Error::Cut(offset)),
+impl Decoder {
+    /// `offset` is where the chunk lies in its file.
+    pub(crate) fn chunk<'a>(&'a mut self, mut rest: &'a [u8], version: u32, offset: u64) -> Result<Chunk<'a>, Error> {
+        let mut head = || {
+            let (reading, restated) = (Wire::take(&mut rest)?, Wire::take(&mut rest)?);
+            let events_before = if version > 1 { Wire::take(&mut rest)? } else { 0 };
+            Some(ChunkHead { reading, restated, events_before })
         };
-        if length > MAX_CHUNK_BYTES {
-            return Err(Error::Damaged(offset));
-        }
-        if self.read(length)?.len() < length {
-            return Err(Error::Cut(offset));
-        }
-        if crc32fast::hash(&self.buffer) != checksum {
-            return Err(Error::Damaged(offset));
-        }
-        self.offset += (FRAME_BYTES + length) as u64;
-        Ok(Some(&self.buffer))
+        let head = head().ok_or(Error::Damaged(offset))?;
+        self.predictor.begin_chunk();
+        Ok(Chunk {
+            head,
+            rest,
+            offset,
+            has_lengths: version > 1,
+            // Describing a slot takes over eight bytes.
+            max_slot: ((offset + rest.len() as u64) / 8).min(u64::from(u32::MAX - 1)) as u32,
+            follows_damage: std::mem::take(&mut self.follows_damage),
+            decoder: self,
+        })
     }
 }
 
@@ -99,23 +48,34 @@ pub struct Chunk<'a> {
     pub head: ChunkHead,
     rest: &'a [u8],
     offset: u64,
+    has_lengths: bool,
+    max_slot: u32,
+    follows_damage: bool,
+    decoder: &'a mut Decoder,
 }
 
-impl<'a> Chunk<'a> {
-    /// Hands each record and its ticks to `visit`, which returns `None` for one that makes no sense where it stands.
+impl Chunk<'_> {
+    /// Hands each record and its ticks to `visit`, which returns `None` for one that makes no sense where it stands. Kinds
+    /// of record that a later release has added are passed over.
     #[inline]
-    pub fn for_each(mut self, mut visit: impl FnMut(u64, Record<'a>) -> Option<()>) -> Result<(), Error> {
-        let mut ticks = self.head.reading.ticks;
-        while !self.rest.is_empty() {
-            self.step(&mut ticks, &mut visit).ok_or(Error::Damaged(self.offset))?;
+    pub fn for_each(mut self, mut visit: impl FnMut(u64, Record<'_>) -> Option<()>) -> Result<(), Error> {
+        let (mut rest, mut ticks) = (self.rest, self.head.reading.ticks);
+        while !rest.is_empty() {
+            self.next(&mut rest, &mut ticks, &mut visit).ok_or(Error::Damaged(self.offset))?;
         }
         Ok(())
     }
 
+    /// Always inlined, so that `visit` is compiled for a begin and for an end apart.
     #[inline(always)]
-    fn step(&mut self, ticks: &mut u64, visit: &mut impl FnMut(u64, Record<'a>) -> Option<()>) -> Option<()> {
-        let lead = varint(&mut self.rest)?;
-        let op = if lead & 1 == 0 { None } else { Some(varint(&mut self.rest)?) };
+    fn next(
+        &mut self,
+        rest: &mut &[u8],
+        ticks: &mut u64,
+        visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let lead = u64::take(rest)?;
+        let op = if lead & 1 == 0 { None } else { Some(u64::take(rest)?) };
         if op == Some(OP_REWIND) {
             *ticks = ticks.checked_sub(lead >> 1)?;
             return Some(());
@@ -124,29 +84,140 @@ impl<'a> Chunk<'a> {
         match op {
             None => visit(*ticks, Record::End { depth: 0 }),
             Some(OP_RECORD) => {
-                let record;
-                (record, self.rest) = postcard::take_from_bytes(self.rest).ok()?;
-                visit(*ticks, record)
+                (*rest, *ticks) = self.other(rest, *ticks, visit)?;
+                Some(())
             }
             Some(op) => {
                 let site = ((op - OP_FIRST_BEGIN) >> 1).try_into().ok()?;
-                let length = if op & 1 == 0 { 0 } else { varint(&mut self.rest)?.try_into().ok()? };
-                visit(*ticks, Record::Begin { site, fields: self.rest.split_off(..length)? })
+                let fields = if op & 1 == 0 { &[] } else { <&[u8]>::take(rest)? };
+                visit(*ticks, Record::Begin { site, fields })
             }
         }
     }
-}
 
-#[inline(always)]
-pub(crate) fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    let mut shift = 0;
-    loop {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f).checked_shl(shift)?;
-        if byte < 0x80 {
-            return Some(value);
+    /// Returns what follows the record, and the time after it.
+    #[inline(never)]
+    fn other<'r>(
+        &mut self,
+        mut rest: &'r [u8],
+        mut ticks: u64,
+        visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
+    ) -> Option<(&'r [u8], u64)> {
+        if !self.has_lengths {
+            visit(ticks, Record::take(&mut rest)?)?;
+            return Some((rest, ticks));
         }
-        shift += 7;
+        match <&[u8]>::take(&mut rest)? {
+            [KIND_TOKENS, tokens @ ..] => self.tokens(tokens, &mut ticks, visit)?,
+            [KIND_MEMBERS, members @ ..] => self.members(members, ticks, visit)?,
+            [KIND_REPEATED, repeated @ ..] if self.follows_damage => {
+                let mut repeated = repeated;
+                while !repeated.is_empty() {
+                    self.record(Wire::take(&mut repeated)?, ticks, visit)?;
+                }
+            }
+            record => self.record(record, ticks, visit)?,
+        }
+        Some((rest, ticks))
+    }
+
+    /// Fields that a later release has added at a record's end are passed over too.
+    fn record(
+        &mut self,
+        mut record: &[u8],
+        ticks: u64,
+        visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let (&kind, mut fields) = record.split_first()?;
+        match kind {
+            ..RECORD_KINDS => visit(ticks, Record::take(&mut record)?)?,
+            KIND_SLOT => {
+                let slot = u32::take(&mut fields).filter(|&slot| slot <= self.max_slot)? as usize;
+                let keys = &mut self.decoder.keys;
+                keys.resize(keys.len().max(slot + 1), None);
+                keys[slot] = Some(Wire::take(&mut fields)?);
+            }
+            KIND_REQUEST => {
+                let (slot, event) = (u32::take(&mut fields)?, Wire::take(&mut fields)?);
+                if let Some(key) = self.key(slot) {
+                    visit(ticks, Record::Request(key, event))?;
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn tokens(
+        &mut self,
+        mut rest: &[u8],
+        ticks: &mut u64,
+        visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let mut count = 1;
+        while !rest.is_empty() {
+            let lead = u64::take(&mut rest)?;
+            *ticks = ticks.checked_add(lead >> 1)?;
+            let mut slot = self.decoder.predictor.predict();
+            if lead & 1 == 1 {
+                let change = u64::take(&mut rest)?;
+                slot = unzigzag(self.decoder.predictor.last, change >> 1)?;
+                if change & 1 == 1 {
+                    count = u64::take(&mut rest)?;
+                }
+            }
+            if let Some(key) = self.learn(slot)? {
+                visit(*ticks, Record::Request(key, RequestEvent::Tokens(count)))?;
+            }
+        }
+        Some(())
+    }
+
+    fn members(
+        &mut self,
+        mut rest: &[u8],
+        ticks: u64,
+        visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let span = Wire::take(&mut rest)?;
+        let mut detail = 0;
+        self.decoder.members.clear();
+        while !rest.is_empty() {
+            match u64::take(&mut rest)? {
+                0 => detail = u64::take(&mut rest)?,
+                item if item & 1 == 1 => self.add_member(unzigzag(self.decoder.predictor.last, item >> 1)?, detail)?,
+                item => {
+                    for _ in 0..item >> 1 {
+                        self.add_member(self.decoder.predictor.predict(), detail)?;
+                    }
+                }
+            }
+        }
+        visit(ticks, Record::Members(span, &self.decoder.members))
+    }
+
+    /// A member whose key is lost still counts for the size of its batch.
+    #[inline]
+    fn add_member(&mut self, slot: u32, detail: u64) -> Option<()> {
+        let key = self.learn(slot)?.unwrap_or(RequestKey(0));
+        let members = &mut self.decoder.members;
+        key.put(members);
+        detail.put(members);
+        (members.len() <= MAX_CHUNK_BYTES + Member::ROOM).then_some(())
+    }
+
+    /// Returns the slot's key if it is known, and `None` for a slot that cannot be.
+    #[inline]
+    fn learn(&mut self, slot: u32) -> Option<Option<RequestKey>> {
+        if slot > self.max_slot {
+            return None;
+        }
+        self.decoder.predictor.learn(slot);
+        Some(self.key(slot))
+    }
+
+    #[inline]
+    fn key(&self, slot: u32) -> Option<RequestKey> {
+        *self.decoder.keys.get(slot as usize)?
     }
 }

@@ -1,43 +1,56 @@
 //! Records to chunks.
-//!
-//! ```text
-//! record = varint(ticks since the last record << 1)                    ends the thread's innermost span
-//!        | varint(ticks << 1 | 1) 0 postcard(Record)
-//!        | varint(ticks << 1 | 1) 1                                    moves the time back instead
-//!        | varint(ticks << 1 | 1) varint(2 + 2 * site)                 begins
-//!        | varint(ticks << 1 | 1) varint(3 + 2 * site) varint(length) fields
-//! ```
 
-use crate::{ChunkHead, FRAME_BYTES, Header, MAGIC, OP_FIRST_BEGIN, OP_RECORD, OP_REWIND, Record, VERSION, fields};
+use foldhash::HashMap;
+
+use crate::layout::{
+    FRAME_BYTES, KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAGIC, OP_RECORD, Predictor,
+    VERSION, frame,
+};
+use crate::varint::zigzag;
+use crate::wire::Wire;
+use crate::{ChunkHead, Header, Member, Record, RequestEvent, RequestKey, SpanRef, SpanWriter, fields};
 
 /// A chunk is full from this size on.
 const CHUNK_BYTES: usize = 128 * 1024;
-/// Room for what a caller adds before it looks at [`Encoder::is_full`] again.
-const SLACK_BYTES: usize = 2 * fields::MAX_SPAN_BYTES;
+/// Room for a begin that is added to a chunk which is not full yet.
+const SLACK_BYTES: usize = fields::MAX_SPAN_BYTES + 64;
+/// The most bytes that one more chunk of output adds to a run of them.
+const TOKEN_BYTES: usize = 26;
 
-/// The bytes that open a segment file.
+/// The bytes that open a segment file. Nothing can be read without the header, so it comes twice.
 pub fn segment_start(header: &Header) -> Vec<u8> {
-    let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-    let chunk = bytes.len();
-    bytes.extend([0; FRAME_BYTES]);
-    serde_json::to_writer(&mut bytes, header).expect("a header is plain data, and a Vec takes any write");
-    seal(&mut bytes[chunk..]);
-    bytes
+    let header = serde_json::to_vec(header).expect("a header is plain data");
+    let chunk = [&frame(&header)[..], &header].concat();
+    [&MAGIC[..], &VERSION.to_le_bytes(), &chunk, &chunk].concat()
 }
 
-fn seal(chunk: &mut [u8]) {
-    let (frame, payload) = chunk.split_at_mut(FRAME_BYTES);
-    frame[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-    frame[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
-}
-
-/// Builds one chunk at a time in a buffer that it keeps.
+/// Builds the chunks of a segment, one at a time, in a buffer that it keeps.
 pub struct Encoder {
+    /// It is longer than the chunk, by `SLACK_BYTES` at least.
     buffer: Vec<u8>,
     length: usize,
     head_length: usize,
     full_at: usize,
     ticks: u64,
+    /// The kind and the fields of the record that is being added.
+    record: Vec<u8>,
+    /// What this chunk describes, and what the last one did.
+    descriptions: Vec<u8>,
+    earlier_descriptions: Vec<u8>,
+    slots: HashMap<RequestKey, u32>,
+    /// By slot.
+    keys: Vec<RequestKey>,
+    predictor: Predictor,
+    tokens: TokenRun,
+}
+
+/// The last record of the kind `KIND_TOKENS`. Further output joins it for as long as nothing else follows it.
+#[derive(Default)]
+struct TokenRun {
+    /// Where its length is in the chunk, as one byte.
+    length_at: usize,
+    end: usize,
+    count: u64,
 }
 
 impl Encoder {
@@ -49,16 +62,43 @@ impl Encoder {
             head_length: 0,
             full_at: CHUNK_BYTES,
             ticks: 0,
+            record: Vec::new(),
+            descriptions: Vec::new(),
+            earlier_descriptions: Vec::new(),
+            slots: HashMap::default(),
+            keys: Vec::new(),
+            predictor: Predictor::default(),
+            tokens: TokenRun::default(),
         };
         encoder.restart(head);
         encoder
     }
 
-    /// Forgets the chunk and begins the next.
+    /// Begins the first chunk of another segment.
+    pub fn begin_segment(&mut self, head: ChunkHead) {
+        self.earlier_descriptions.clear();
+        self.slots.clear();
+        self.keys.clear();
+        self.restart(head);
+    }
+
+    /// Begins the next chunk. The last one must be finished or empty.
     pub fn restart(&mut self, head: ChunkHead) {
-        self.length = FRAME_BYTES;
+        self.record.clear();
+        head.reading.put(&mut self.record);
+        head.restated.put(&mut self.record);
+        head.events_before.put(&mut self.record);
+        self.length = FRAME_BYTES + self.record.len();
+        self.buffer[FRAME_BYTES..self.length].copy_from_slice(&self.record);
         self.ticks = head.reading.ticks;
-        self.postcard(&head);
+        self.tokens = TokenRun::default();
+        self.predictor.begin_chunk();
+        if !self.earlier_descriptions.is_empty() {
+            self.record.clear();
+            self.record.push(KIND_REPEATED);
+            self.record.extend_from_slice(&self.earlier_descriptions);
+            self.add_record(self.ticks);
+        }
         self.head_length = self.length;
     }
 
@@ -85,9 +125,22 @@ impl Encoder {
 
     /// The chunk as it goes to the file.
     pub fn finish(&mut self) -> &[u8] {
-        let chunk = &mut self.buffer[..self.length];
-        seal(chunk);
-        chunk
+        std::mem::swap(&mut self.descriptions, &mut self.earlier_descriptions);
+        self.descriptions.clear();
+        let frame = frame(&self.buffer[FRAME_BYTES..self.length]);
+        self.buffer[..FRAME_BYTES].copy_from_slice(&frame);
+        &self.buffer[..self.length]
+    }
+
+    /// Lends the chunk to `write`, which must add nothing more once it is full.
+    #[inline(always)]
+    pub fn spans<T>(&mut self, write: impl FnOnce(&mut SpanWriter<'_>) -> T) -> T {
+        self.reserve(0);
+        let Self { length, full_at, ticks, .. } = *self;
+        let mut writer = SpanWriter { buffer: &mut self.buffer, length, full_at, ticks };
+        let result = write(&mut writer);
+        (self.length, self.ticks) = (writer.length, writer.ticks);
+        result
     }
 
     /// Adds a record whose time does not matter.
@@ -96,89 +149,139 @@ impl Encoder {
     }
 
     /// Adds a record. Times need not rise, but rising ones take less room.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, ticks: u64, record: &Record<'_>) {
-        if ticks < self.ticks {
-            self.rewind(ticks);
-        }
-        let delta = (ticks - self.ticks) << 1;
-        self.ticks = ticks;
         match *record {
-            Record::End { depth: 0 } => self.varint(delta),
-            Record::Begin { site, fields } => {
-                self.varint(delta | 1);
-                self.varint(OP_FIRST_BEGIN + 2 * u64::from(site) + u64::from(!fields.is_empty()));
-                if !fields.is_empty() {
-                    self.bytes(fields);
-                }
-            }
-            _ => {
-                self.varint(delta | 1);
-                self.varint(OP_RECORD);
-                self.postcard(record);
-            }
+            Record::Begin { site, fields } => self.spans(|writer| writer.begin(ticks, site, fields)),
+            Record::End { depth: 0 } => self.spans(|writer| writer.end(ticks)),
+            Record::Request(key, RequestEvent::Tokens(count)) => self.push_tokens(ticks, key, count),
+            Record::Request(key, event) => self.push_request(ticks, key, event),
+            Record::Members(span, members) => self.push_members(ticks, span, members),
+            _ => self.push_other(ticks, record),
         }
     }
 
-    /// Adds spans with no fields and nothing inside, each a site with the ticks of its begin and end, until the chunk is
-    /// full or one is not short. Returns how many it took. It is two calls of `push` for each, with the state in registers.
-    #[inline(always)]
-    pub fn push_bare_spans(&mut self, spans: impl Iterator<Item = (u32, u64, u64)>) -> usize {
-        let (mut at, mut ticks, mut count) = (self.length, self.ticks, 0);
-        let buffer = &mut self.buffer[..self.full_at + 8];
-        for (site, begin, end) in spans {
-            let (gap, length) = (begin.wrapping_sub(ticks), end.wrapping_sub(begin));
-            let half_op = OP_FIRST_BEGIN / 2 + u64::from(site);
-            let widest = gap | half_op | length;
-            if at + 8 >= buffer.len() || widest >= 1 << 13 {
-                break;
-            }
-            let values = [gap << 1 | 1, half_op << 1, length << 1];
-            let (mut bytes, mut bits) = (values[0] | values[1] << 8 | values[2] << 16, 24);
-            if widest >= 1 << 6 {
-                // Three varints of one or two bytes, with no branch to mispredict.
-                (bytes, bits) = (0, 0);
-                for value in values {
-                    let is_long = u64::from(value >= 0x80);
-                    bytes |= (value + (value & !0x7f) + (is_long << 7)) << bits;
-                    bits += 8 + 8 * is_long;
-                }
-            }
-            buffer[at..at + 8].copy_from_slice(&bytes.to_le_bytes());
-            (at, ticks, count) = (at + bits as usize / 8, end, count + 1);
+    fn push_other(&mut self, ticks: u64, record: &Record<'_>) {
+        self.record.clear();
+        record.put(&mut self.record);
+        self.add_record(ticks);
+        if matches!(record, Record::Site(..) | Record::Thread { .. }) {
+            self.repeat_record();
         }
-        (self.length, self.ticks) = (at, ticks);
-        count
     }
 
-    #[cold]
-    fn rewind(&mut self, ticks: u64) {
-        self.varint((self.ticks - ticks) << 1 | 1);
-        self.varint(OP_REWIND);
-        self.ticks = ticks;
+    fn push_request(&mut self, ticks: u64, key: RequestKey, event: RequestEvent<'_>) {
+        let slot = self.slot(key);
+        self.record.clear();
+        self.record.push(KIND_REQUEST);
+        slot.put(&mut self.record);
+        event.put(&mut self.record);
+        self.add_record(ticks);
     }
 
-    #[inline(always)]
-    fn varint(&mut self, mut value: u64) {
-        let mut at = self.length;
-        while value >= 0x80 {
-            self.buffer[at] = value as u8 | 0x80;
-            at += 1;
-            value >>= 7;
+    fn push_tokens(&mut self, ticks: u64, key: RequestKey, count: u64) {
+        let slot = self.slot(key);
+        let has_room = self.length - self.tokens.length_at + TOKEN_BYTES <= 0x80;
+        if self.tokens.end != self.length || !has_room || ticks < self.ticks {
+            self.record.clear();
+            self.record.push(KIND_TOKENS);
+            self.add_record(ticks);
+            self.tokens = TokenRun { length_at: self.length - 2, end: self.length, count: 1 };
         }
-        self.buffer[at] = value as u8;
-        self.length = at + 1;
+        let has_count = count != self.tokens.count;
+        let differs = has_count || slot != self.predictor.predict();
+        let last = self.predictor.last;
+        self.spans(|writer| {
+            let elapsed = ticks - std::mem::replace(&mut writer.ticks, ticks);
+            writer.varint(elapsed << 1 | u64::from(differs));
+            if differs {
+                writer.varint(zigzag(last, slot) << 1 | u64::from(has_count));
+            }
+            if has_count {
+                writer.varint(count);
+            }
+        });
+        self.predictor.learn(slot);
+        (self.tokens.end, self.tokens.count) = (self.length, count);
+        self.buffer[self.tokens.length_at] = (self.length - self.tokens.length_at - 1) as u8;
+    }
+
+    fn push_members(&mut self, ticks: u64, span: SpanRef, members: &[u8]) {
+        // A new slot is a record of its own, which comes before this one.
+        let mut list = std::mem::take(&mut self.record);
+        list.clear();
+        list.push(KIND_MEMBERS);
+        span.put(&mut list);
+        let (mut detail, mut predicted) = (0, 0_u64);
+        for member in Member::list(members) {
+            let slot = self.slot(member.key);
+            let is_predicted = slot == self.predictor.predict();
+            if predicted > 0 && (!is_predicted || member.detail() != detail) {
+                (std::mem::take(&mut predicted) << 1).put(&mut list);
+            }
+            if member.detail() != detail {
+                detail = member.detail();
+                list.push(0);
+                detail.put(&mut list);
+            }
+            if is_predicted {
+                predicted += 1;
+            } else {
+                (zigzag(self.predictor.last, slot) << 1 | 1).put(&mut list);
+            }
+            self.predictor.learn(slot);
+        }
+        if predicted > 0 {
+            (predicted << 1).put(&mut list);
+        }
+        self.record = list;
+        self.add_record(ticks);
     }
 
     #[inline]
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.varint(bytes.len() as u64);
-        self.buffer[self.length..][..bytes.len()].copy_from_slice(bytes);
-        self.length += bytes.len();
+    fn slot(&mut self, key: RequestKey) -> u32 {
+        let predicted = self.predictor.predict();
+        if self.keys.get(predicted as usize) == Some(&key) {
+            return predicted;
+        }
+        self.slots.get(&key).copied().unwrap_or_else(|| self.add_slot(key))
     }
 
-    fn postcard(&mut self, value: &impl serde::Serialize) {
-        let written = postcard::to_slice(value, &mut self.buffer[self.length..]).expect("a record fits the slack");
-        self.length += written.len();
+    /// A segment never uses a slot again, so damage cannot make one request pass for another.
+    #[cold]
+    fn add_slot(&mut self, key: RequestKey) -> u32 {
+        let slot = self.keys.len() as u32;
+        self.keys.push(key);
+        self.slots.insert(key, slot);
+        self.record.clear();
+        self.record.push(KIND_SLOT);
+        slot.put(&mut self.record);
+        key.put(&mut self.record);
+        self.add_record(self.ticks);
+        self.repeat_record();
+        slot
+    }
+
+    fn add_record(&mut self, ticks: u64) {
+        self.reserve(self.record.len());
+        let record = std::mem::take(&mut self.record);
+        self.spans(|writer| {
+            writer.operation(ticks, OP_RECORD);
+            writer.bytes(&record);
+        });
+        self.record = record;
+    }
+
+    /// Has the next chunk repeat the record that was just added.
+    fn repeat_record(&mut self) {
+        self.record.as_slice().put(&mut self.descriptions);
+    }
+
+    #[inline]
+    fn reserve(&mut self, bytes: usize) {
+        let needed = self.length + bytes + SLACK_BYTES;
+        if self.buffer.len() < needed {
+            self.buffer.resize(needed, 0);
+        }
     }
 }

@@ -1,47 +1,42 @@
 //! Tickline's recording: one encoder and one decoder.
 //!
-//! A capture is a folder of numbered segment files. Each reads alone:
-//!
-//! ```text
-//! segment = "TICKLINE" version:u32 chunk(header as JSON) chunk(head record*)*
-//! chunk   = length:u32 crc32:u32 payload
-//! ```
-//!
-//! There is no footer, so a file that is cut anywhere keeps all its whole chunks. `docs/recording-format.md` describes
-//! every byte. Raise [`VERSION`] with any change that a released decoder would misread.
+//! A capture is a folder of numbered segment files, and a segment is a series of chunks with checksums. Each segment reads
+//! alone. There is no footer, so a file that is cut anywhere keeps all its whole chunks. `docs/recording-format.md`
+//! describes every byte. Raise [`VERSION`] with any change that a released decoder would misread; a new kind of record is
+//! not one.
 
 #![forbid(unsafe_code)]
 
 mod decode;
 mod encode;
+mod error;
 pub mod fields;
+mod incident;
+mod layout;
 mod record;
 mod requests;
+mod segment;
+mod span_writer;
 mod transfers;
+mod varint;
+mod wire;
 
-pub use decode::{Chunk, Error, Segment};
+pub use decode::Chunk;
 pub use encode::{Encoder, segment_start};
+pub use error::Error;
+pub use incident::{INCIDENT_FILE, Incident, IncidentKind};
+pub use layout::{VERSION, frame};
 pub use record::*;
 pub use requests::{Ending, Member, Phase, RequestEvent, RequestKey};
+pub use segment::Segment;
+pub use span_writer::SpanWriter;
 pub use transfers::{Leg, Passage};
-
-/// The format version that [`segment_start`] writes.
-pub const VERSION: u32 = 1;
 
 /// Site numbers are below this.
 pub const MAX_SITES: usize = 1 << 18;
 
 /// Task numbers are below this.
 pub const MAX_TASKS: usize = 1 << 22;
-
-const MAGIC: &[u8; 8] = b"TICKLINE";
-const FRAME_BYTES: usize = 8;
-/// The decoder refuses longer chunks, so a damaged length cannot make it allocate.
-const MAX_CHUNK_BYTES: usize = 1 << 20;
-
-const OP_RECORD: u64 = 0;
-const OP_REWIND: u64 = 1;
-const OP_FIRST_BEGIN: u64 = 2;
 
 const SEGMENT_SUFFIX: &str = ".tickline";
 

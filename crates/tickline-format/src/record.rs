@@ -1,6 +1,6 @@
-//! What a recording says. The order of variants and fields is part of the format: add variants at the end.
+//! What a recording says. `wire` gives each kind of record its number and its bytes.
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::{RequestEvent, RequestKey};
 
@@ -23,6 +23,9 @@ pub struct Header {
     pub label: String,
     /// Set by `tickline run`, to tell its captures from others in the directory.
     pub run: String,
+    /// The same in all the processes of one program. Empty in a capture that was switched on while its process ran.
+    #[serde(default)]
+    pub program_id: String,
     /// What the system does not measure.
     pub unavailable: Vec<String>,
     /// What the ticks count: `tsc`, `cntvct` or `monotonic`.
@@ -52,16 +55,18 @@ pub struct Reading {
 }
 
 /// The start of every chunk of records.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct ChunkHead {
     /// Taken after all the chunk's records.
     pub reading: Reading,
     /// The chunk repeats spans that earlier segments left open.
     pub restated: bool,
+    /// As in [`Header`], before this chunk. A reader counts from it what damage has cost.
+    pub events_before: u64,
 }
 
 /// A place in the code that records.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Site {
     /// What it records.
     pub kind: SiteKind,
@@ -78,7 +83,7 @@ pub struct Site {
 }
 
 /// What a [`Site`] records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SiteKind {
     /// An interval.
     Span,
@@ -102,7 +107,7 @@ impl SiteKind {
 }
 
 /// Names a step without needing it to be open, or in the same segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StepRef {
     /// The step's site.
     pub site: u32,
@@ -111,7 +116,7 @@ pub struct StepRef {
 }
 
 /// What a thread is working for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context {
     /// The future that it is polling.
     pub task: Option<u32>,
@@ -122,7 +127,7 @@ pub struct Context {
 }
 
 /// An open span.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpanRef {
     /// On the current thread, with this many open spans begun after it.
     Depth(u32),
@@ -131,7 +136,7 @@ pub enum SpanRef {
 }
 
 /// Why records were lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossCause {
     /// The rings had used up the memory budget.
     RingsFull,
@@ -143,16 +148,14 @@ pub enum LossCause {
     DeviceCapturing,
     /// A device's driver is missing, or gave an error.
     DeviceFailed,
-}
-
-impl LossCause {
-    /// In the order of their numbers.
-    pub const ALL: [Self; 5] =
-        [Self::RingsFull, Self::TooManyOpen, Self::DeviceBehind, Self::DeviceCapturing, Self::DeviceFailed];
+    /// The disk had no room, or refused writes.
+    WriteFailed,
+    /// The same, in a forked child that has no recording to say so in. They are not this capture's events.
+    ChildCannotWrite,
 }
 
 /// Records that were emitted and are not in the recording.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loss {
     /// Why.
     pub cause: LossCause,
@@ -165,7 +168,7 @@ pub struct Loss {
 }
 
 /// What a step's thread used, in the order of [`Usage::NAMES`]. `None` where the system does not keep count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage(pub [Option<u64>; 5]);
 
 impl Usage {
@@ -175,7 +178,7 @@ impl Usage {
 }
 
 /// One entry of a chunk. Each has a time, and most belong to the current thread.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Record<'a> {
     /// A span or step begins, an event happens or a counter changes.
     Begin {
@@ -207,7 +210,7 @@ pub enum Record<'a> {
     /// Applies to what the current thread begins from here on.
     Context(Context),
     /// More fields, each with its key.
-    Fields(SpanRef, #[serde(serialize_with = "at_once")] &'a [u8]),
+    Fields(SpanRef, &'a [u8]),
     /// A span leaves the current thread.
     Detach {
         /// How many open spans began after it.
@@ -240,9 +243,9 @@ pub enum Record<'a> {
     /// The capture ended in good order.
     CaptureEnd,
     /// Something about a request.
-    Request(RequestKey, #[serde(borrow)] RequestEvent<'a>),
+    Request(RequestKey, RequestEvent<'a>),
     /// Requests that a span or step works for. See [`crate::Member`].
-    Members(SpanRef, #[serde(serialize_with = "at_once")] &'a [u8]),
+    Members(SpanRef, &'a [u8]),
     /// A span of `tracing` is made. It counts from its first [`Record::Enter`] to its last [`Record::Exit`].
     Create {
         /// Its number until it is closed.
@@ -250,7 +253,6 @@ pub enum Record<'a> {
         /// As in [`Record::Begin`].
         site: u32,
         /// As in [`Record::Begin`].
-        #[serde(serialize_with = "at_once")]
         fields: &'a [u8],
     },
     /// The current thread enters a created span.
@@ -266,7 +268,6 @@ pub enum Record<'a> {
         /// As in [`Record::Begin`].
         site: u32,
         /// As in [`Record::Begin`].
-        #[serde(serialize_with = "at_once")]
         fields: &'a [u8],
     },
     /// Comes before the end of a step.
@@ -328,9 +329,4 @@ pub enum Record<'a> {
     },
     /// The capture has a transfer. It comes at the start of a chunk, and later segments say so in their headers.
     HasTransfers,
-}
-
-/// The same bytes as serde would write one by one.
-fn at_once<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
 }

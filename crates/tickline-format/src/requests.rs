@@ -4,13 +4,11 @@
 //! members = (key:u64 varint(tokens << 2 | phase))*      phase: 0 not given, 1 prefill, 2 decode
 //! ```
 
-use serde::{Deserialize, Serialize};
-
-use crate::decode::varint;
+use crate::varint;
 
 /// Stands for a request's id in every record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RequestKey(#[serde(with = "postcard::fixint::le")] pub u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestKey(pub u64);
 
 impl RequestKey {
     /// The XXH3 of the id, an integer in decimal, with the lowest bit set if it is text.
@@ -26,7 +24,7 @@ impl RequestKey {
 }
 
 /// What a request does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestEvent<'a> {
     /// Gives the id behind the key. It comes again in each segment, and is no event.
     Named(&'a str),
@@ -41,7 +39,7 @@ pub enum RequestEvent<'a> {
 }
 
 /// How a request ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum Ending {
     Finished,
@@ -73,11 +71,16 @@ impl Member {
     /// The most bytes that one takes.
     pub const ROOM: usize = 13;
 
+    #[inline]
+    pub(crate) fn detail(self) -> u64 {
+        u64::from(self.tokens) << 2 | self.phase as u64
+    }
+
     /// Returns the length.
     #[inline(always)]
     pub fn write(self, out: &mut [u8; Self::ROOM]) -> usize {
         out[..8].copy_from_slice(&self.key.0.to_le_bytes());
-        let (mut rest, mut last) = (u64::from(self.tokens) << 2 | self.phase as u64, 8);
+        let (mut rest, mut last) = (self.detail(), 8);
         while rest >= 0x80 {
             out[last] = rest as u8 | 0x80;
             (rest, last) = (rest >> 7, last + 1);
@@ -91,7 +94,7 @@ impl Member {
         std::iter::from_fn(move || {
             let key;
             (key, bytes) = bytes.split_first_chunk()?;
-            let detail = varint(&mut bytes)?;
+            let detail = varint::take(&mut bytes)?;
             let phase = *[Phase::NotGiven, Phase::Prefill, Phase::Decode].get(detail as usize & 3)?;
             Some(Self { key: RequestKey(u64::from_le_bytes(*key)), phase, tokens: (detail >> 2) as u32 })
         })

@@ -2,8 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod async_fn;
 mod attribute;
 mod call;
+mod exits;
+mod returned_future;
 mod site;
 
 use proc_macro::TokenStream;

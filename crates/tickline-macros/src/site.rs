@@ -37,7 +37,7 @@ impl Parse for Field {
 pub(crate) enum Kind {
     Span,
     /// The span of an `async fn`, which begins inside its first poll.
-    Polled,
+    AsyncBody,
     /// A span that also ends the given one.
     Then(Expr),
     /// With its number.
@@ -83,11 +83,12 @@ impl Options {
     /// An expression that evaluates the fields and records only if the site's gate is open.
     pub(crate) fn expand(&self, krate: &TokenStream, kind: &Kind, name: &Expr) -> TokenStream {
         let private = quote!(#krate::__private::macros);
-        let [pass, text, number, previous, span] =
-            ["pass", "text", "number", "previous", "span"].map(|name| Ident::new(name, Span::mixed_site()));
+        let [enabled, text, number, previous, span] =
+            ["enabled", "text", "number", "previous", "span"].map(|name| Ident::new(name, Span::mixed_site()));
         let value = |of: &Expr| {
             let private = respan(&private, of.span());
-            quote_spanned!(of.span()=> #private::field(&(#of)))
+            let of = grouped(of);
+            quote_spanned!(of.span()=> #private::field(&#of))
         };
 
         let mut keys: Vec<TokenStream> = Vec::new();
@@ -105,7 +106,8 @@ impl Options {
             Kind::Counter(amount) => {
                 keys.push(quote!("value"));
                 let private = respan(&private, amount.span());
-                values.push(quote_spanned!(amount.span()=> #private::amount(&(#amount))));
+                let amount = grouped(amount);
+                values.push(quote_spanned!(amount.span()=> #private::amount(&#amount)));
             }
             _ => {}
         }
@@ -114,31 +116,32 @@ impl Options {
         let values = quote!([#(#values),*]);
 
         let (site_kind, on, off) = match kind {
-            Kind::Span => (quote!(Span), quote!(#pass.span(#values)), quote!(#private::no_span())),
-            Kind::Polled => {
-                (quote!(Span), quote!(#pass.polled(#values)), quote!(#private::FutureSpan::from(#private::no_span())))
+            Kind::Span => (quote!(Span), quote!(#enabled.span(#values)), quote!(#private::no_span())),
+            Kind::AsyncBody => (quote!(Span), quote!(#enabled.async_body(#values)), quote!()),
+            Kind::Then(_) => {
+                (quote!(Span), quote!(#enabled.then(#previous, #values)), quote!(#private::end(#previous)))
             }
-            Kind::Then(_) => (quote!(Span), quote!(#pass.then(#previous, #values)), quote!(#private::end(#previous))),
             Kind::Step(given) => (
                 quote!(Step),
-                quote!({ let #number = #private::StepNumber::new(#given); #pass.step(#number, #values) }),
+                quote!({ let #number = #private::StepNumber::new(#given); #enabled.step(#number, #values) }),
                 quote!(#private::no_step()),
             ),
-            Kind::Event => (quote!(Event), quote!(#pass.moment(#values)), quote!()),
-            Kind::Counter(_) => (quote!(Counter), quote!(#pass.moment(#values)), quote!()),
+            Kind::Event => (quote!(Event), quote!(#enabled.moment(#values)), quote!()),
+            Kind::Counter(_) => (quote!(Counter), quote!(#enabled.moment(#values)), quote!()),
         };
         let admit = quote!(__TICKLINE_SITE.admit(#private::SiteKind::#site_kind));
         let (site_name, record) = match fixed_name {
             Some(name) => {
-                let record = quote!(if let ::core::option::Option::Some(#pass) = #admit { #on } else { #off });
+                let record = quote!(if let ::core::option::Option::Some(#enabled) = #admit { #on } else { #off });
                 (quote!(::core::option::Option::Some(#name)), record)
             }
             None => {
-                let name = quote_spanned!(name.span()=> ::core::convert::AsRef::<str>::as_ref(&(#name)));
+                let name = grouped(name);
+                let name = quote_spanned!(name.span()=> ::core::convert::AsRef::<str>::as_ref(&#name));
                 let record = quote! {
-                    if let ::core::option::Option::Some(#pass) = #admit {
+                    if let ::core::option::Option::Some(#enabled) = #admit {
                         match #name {
-                            #text if #pass.admits_name(#text) => #on,
+                            #text if #enabled.admits_name(#text) => #on,
                             _ => { #off }
                         }
                     } else {
@@ -162,7 +165,6 @@ impl Options {
             );
             #take_previous
             // The `let` ends the fields' temporaries here, before any `.await` in the caller's statement.
-            #[allow(unused_parens, clippy::let_and_return)]
             let #span = #record;
             #span
         })
@@ -196,6 +198,11 @@ fn literal(expr: &Expr) -> Option<&LitStr> {
         Expr::Group(group) => literal(&group.expr),
         _ => None,
     }
+}
+
+/// Puts an expression in parentheses that no lint takes for the user's. A crate may forbid a lint, and it cannot then be allowed.
+fn grouped(expr: &Expr) -> TokenStream {
+    quote_spanned!(Span::mixed_site().located_at(expr.span())=> (#expr))
 }
 
 /// Moves tokens to the user's code, so that type errors point there.

@@ -1,11 +1,13 @@
 //! A capture's folder, before its records are read.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tickline_format::{Header, Reading, Record, Segment, segment_index};
+use tickline_files::{Descriptor, Folder};
+use tickline_format::{Header, INCIDENT_FILE, Incident, Reading, Record, Segment, segment_index};
 
 use crate::Error;
 use crate::clock::Clock;
@@ -18,12 +20,60 @@ pub struct Capture {
     pub path: PathBuf,
     /// That of its last readable segment, with the process's last name.
     pub header: Header,
+    /// Set if it is an incident, and so a piece of another capture.
+    pub incident: Option<Incident>,
     /// The size of its segments.
     pub bytes: u64,
-    pub(crate) segments: Vec<PathBuf>,
+    pub(crate) segments: Vec<SegmentFile>,
+    /// Its earlier segments are left out on purpose, and are no loss.
+    pub(crate) is_excerpt: bool,
     pub(crate) last: Reading,
     /// Set by its timeline.
     pub(crate) placement: Placement,
+}
+
+/// Where a segment is.
+#[derive(Clone, Debug)]
+pub(crate) struct SegmentFile {
+    pub(crate) path: PathBuf,
+    /// Set if it is reached through its open folder, and the path is only for messages.
+    folder: Option<Arc<Folder>>,
+}
+
+impl SegmentFile {
+    pub(crate) fn open(&self) -> Result<(Segment<Descriptor>, Header), tickline_format::Error> {
+        Segment::open(match (&self.folder, self.path.file_name()) {
+            (Some(folder), Some(name)) => folder.open_file(name)?,
+            _ => Descriptor::new(File::open(&self.path)?)?,
+        })
+    }
+
+    /// In Unix nanoseconds. One that began in the middle of a round of the drain has the time of the round's end.
+    fn began(&self) -> Option<u64> {
+        let (mut segment, header) = self.open().ok()?;
+        let since_origin =
+            segment.next_whole_chunk()?.head.reading.monotonic_ns.saturating_sub(header.origin.monotonic_ns);
+        Some(header.origin.wall_ns.saturating_add(since_origin))
+    }
+
+    /// Its header, brought up to date, and its last reading. Damage is passed over here, and reported by the walk.
+    fn read_to_end(&self) -> Result<(Header, Reading), tickline_format::Error> {
+        let (mut segment, mut header) = self.open()?;
+        let mut last = header.origin;
+        while let Some(chunk) = segment.next_whole_chunk() {
+            last = chunk.head.reading;
+            // Both come at the start of their chunk.
+            let _ = chunk.for_each(|_, record| {
+                match record {
+                    Record::Label(label) => label.clone_into(&mut header.label),
+                    Record::HasTransfers => header.has_transfers = true,
+                    _ => return None,
+                }
+                Some(())
+            });
+        }
+        Ok((header, last))
+    }
 }
 
 /// Where a capture lies on its timeline, and beside the other captures of its process.
@@ -35,7 +85,7 @@ pub(crate) struct Placement {
     /// How many of the captures that ran together with it in its process come before it.
     pub(crate) copy: u32,
     /// The index and the segments of each of the others.
-    pub(crate) other_copies: Vec<(usize, Vec<PathBuf>)>,
+    pub(crate) other_copies: Vec<(usize, Vec<SegmentFile>)>,
     /// If its process had recorded and stopped before: for how long it had been stopped.
     pub(crate) pause_ns: Option<u64>,
 }
@@ -43,22 +93,54 @@ pub(crate) struct Placement {
 impl Capture {
     /// Opens a capture's folder, or a single segment.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let segments = if path.is_dir() { segments_in(path).map_err(Error::io(path))? } else { vec![path.to_owned()] };
-        let mut failure = Error::io(path)(std::io::Error::other("no recording in this folder"));
+        if !path.is_dir() {
+            let bytes = path.metadata().map_or(0, |file| file.len());
+            return Self::of_segments(path, vec![SegmentFile { path: path.to_owned(), folder: None }], bytes);
+        }
+        let mut capture = Self::open_in(&Arc::new(Folder::open(path).map_err(Error::io(path))?), false)?;
+        path.clone_into(&mut capture.path);
+        Ok(capture)
+    }
+
+    /// Opens a capture that stays within reach wherever its folder is moved.
+    pub fn open_held(folder: &Arc<Folder>) -> Result<Self, Error> {
+        Self::open_in(folder, true)
+    }
+
+    /// A command may read more captures than it can hold open.
+    fn open_in(folder: &Arc<Folder>, is_held: bool) -> Result<Self, Error> {
+        let names = folder.names().map_err(Error::io(folder.path()))?;
+        let mut names: Vec<_> = names.into_iter().filter_map(|name| Some((segment_index(&name)?, name))).collect();
+        names.sort();
+        let bytes = names.iter().filter_map(|(_, name)| folder.info(name).ok()).map(|file| file.bytes).sum();
+        let file = |(_, name): (u64, String)| SegmentFile {
+            path: folder.path().join(name),
+            folder: is_held.then(|| Arc::clone(folder)),
+        };
+        let mut capture = Self::of_segments(folder.path(), names.into_iter().map(file).collect(), bytes)?;
+        capture.incident = folder.read(INCIDENT_FILE).ok().and_then(|note| serde_json::from_str(&note).ok());
+        capture.is_excerpt = capture.incident.is_some();
+        Ok(capture)
+    }
+
+    fn of_segments(path: &Path, segments: Vec<SegmentFile>, bytes: u64) -> Result<Self, Error> {
+        let mut failure = Error::io(path)(io::Error::other("no recording in this folder"));
         for segment in segments.iter().rev() {
-            match read_to_end(segment) {
+            match segment.read_to_end() {
                 Ok((header, last)) => {
-                    let bytes = segments.iter().filter_map(|segment| segment.metadata().ok()).map(|it| it.len()).sum();
+                    let (path, placement) = (path.to_owned(), Placement::default());
                     return Ok(Self {
-                        path: path.to_owned(),
+                        path,
                         header,
+                        incident: None,
                         bytes,
                         segments,
+                        is_excerpt: false,
                         last,
-                        placement: Placement::default(),
+                        placement,
                     });
                 }
-                Err(cause) => failure = Error::Recording { path: segment.clone(), cause },
+                Err(cause) => failure = Error::Recording { path: segment.path.clone(), cause },
             }
         }
         Err(failure)
@@ -69,17 +151,23 @@ impl Capture {
         file_name.to_str().and_then(segment_index).is_some()
     }
 
-    /// How many nanoseconds into the capture the segment at this place began. One that began in the middle of a round has
-    /// the time of the round's end.
-    pub(crate) fn began(&self, place: usize) -> Option<u64> {
-        let (mut segment, header) = Segment::open(File::open(self.segments.get(place)?).ok()?).ok()?;
-        Some(segment.next_chunk().ok()??.head.reading.monotonic_ns.saturating_sub(header.origin.monotonic_ns))
+    /// When its last `count` segments began, in Unix nanoseconds. `None` if it has no others.
+    pub(crate) fn wall_ns_of_last(&self, count: usize) -> Option<u64> {
+        self.segments[1..].iter().rev().skip(count - 1).find_map(SegmentFile::began)
     }
 
-    /// The place of the segment that was being written so many nanoseconds into the capture.
-    pub(crate) fn segment_at(&self, ns: u64) -> usize {
-        let places: Vec<usize> = (0..self.segments.len()).collect();
-        places.partition_point(|&place| self.began(place).is_none_or(|began| began < ns)).saturating_sub(1)
+    /// The segments that reach past a time in Unix nanoseconds, if any do.
+    pub(crate) fn since(&self, wall_ns: u64) -> Option<Self> {
+        let has_begun = |segment: &SegmentFile| segment.began().is_none_or(|began| began < wall_ns);
+        let first = self.segments.partition_point(has_begun);
+        let is_at_edge = self.segments.get(first).and_then(SegmentFile::began) == Some(wall_ns);
+        let first = if is_at_edge { first } else { first.saturating_sub(1) };
+        let is_excerpt = self.is_excerpt || first > 0;
+        (self.wall_ns().end >= wall_ns).then(|| Self {
+            segments: self.segments[first..].to_vec(),
+            is_excerpt,
+            ..self.clone()
+        })
     }
 
     pub(crate) fn clock(&self) -> Clock {
@@ -96,36 +184,4 @@ impl Capture {
         let origin = self.header.origin;
         origin.wall_ns..origin.wall_ns.saturating_add(self.last.monotonic_ns.saturating_sub(origin.monotonic_ns))
     }
-}
-
-fn segments_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut segments = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        segments.extend(entry.file_name().to_str().and_then(segment_index).map(|index| (index, entry.path())));
-    }
-    segments.sort();
-    Ok(segments.into_iter().map(|(_, path)| path).collect())
-}
-
-/// Damage is passed over here, and reported by the walk.
-fn read_to_end(path: &Path) -> Result<(Header, Reading), tickline_format::Error> {
-    let (mut segment, mut header) = Segment::open(File::open(path)?)?;
-    let mut last = header.origin;
-    while let Ok(Some(chunk)) = segment.next_chunk() {
-        last = chunk.head.reading;
-        // Both come at the start of their chunk.
-        let _ = chunk.for_each(|_, record| match record {
-            Record::Label(label) => {
-                label.clone_into(&mut header.label);
-                Some(())
-            }
-            Record::HasTransfers => {
-                header.has_transfers = true;
-                Some(())
-            }
-            _ => None,
-        });
-    }
-    Ok((header, last))
 }

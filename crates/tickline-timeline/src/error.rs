@@ -1,13 +1,12 @@
 //! The ways in which reading and writing fail.
 
-use std::io;
 use std::path::PathBuf;
+use std::{fmt, io};
 
 /// Why a recording could not be read, or a trace not written.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub enum Error {
     /// No segment of a capture could be read.
-    #[error("{}: {cause}", path.display())]
     Recording {
         /// The first of them.
         path: PathBuf,
@@ -15,7 +14,6 @@ pub enum Error {
         cause: tickline_format::Error,
     },
     /// The system refused.
-    #[error("{}: {cause}", path.display())]
     Io {
         /// The file or folder.
         path: PathBuf,
@@ -23,13 +21,36 @@ pub enum Error {
         cause: io::Error,
     },
     /// A walk needs more than [`Timeline::limit_memory`](crate::Timeline::limit_memory) allows, even with no request.
-    #[error("{}: the spans that are open at once do not fit into {} KiB of memory", path.display(), limit >> 10)]
     Memory {
         /// The capture.
         path: PathBuf,
         /// Its share of the limit, in bytes.
         limit: usize,
     },
+    /// The caller has asked for the work to end.
+    Stopped,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Recording { path, cause } => write!(out, "{}: {cause}", path.display()),
+            Self::Io { path, cause } => write!(out, "{}: {cause}", path.display()),
+            Self::Memory { path, limit } => {
+                let (path, kib) = (path.display(), limit >> 10);
+                write!(out, "{path}: the spans that are open at once do not fit into {kib} KiB of memory")
+            }
+            Self::Stopped => write!(out, "interrupted"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<tickline_files::Error> for Error {
+    fn from(tickline_files::Error { path, cause }: tickline_files::Error) -> Self {
+        Self::Io { path, cause }
+    }
 }
 
 impl Error {

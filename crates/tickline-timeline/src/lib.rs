@@ -7,7 +7,6 @@
 
 mod alignment;
 mod args;
-mod atomic_file;
 mod capture;
 pub mod chrome;
 mod clock;
@@ -34,7 +33,6 @@ mod wall;
 
 pub use alignment::{Basis, HostClock};
 pub use args::Args;
-pub use atomic_file::{AtomicFile, Watcher};
 pub use capture::Capture;
 pub use cut::Cut;
 pub use error::Error;
@@ -46,6 +44,7 @@ pub use sink::{Arrival, Arrow, Link, Sample, Served, Sink, Tokens};
 pub use slice::{Anchor, Batch, OnDevice, Outcome, Slice};
 pub use summary::{Lost, LostTo, Summary};
 pub use table::entry;
+pub use tickline_files::{AtomicFile, Watcher};
 pub use tracks::Track;
 pub use walk::Timeline;
 

@@ -1,17 +1,17 @@
 //! Reads a capture's records ahead of the walk, or before it. It passes over damage, which the walk reports.
 
-use std::fs::File;
-use std::path::PathBuf;
-
+use tickline_files::Descriptor;
 use tickline_format::{Chunk, Segment};
 
+use crate::capture::SegmentFile;
+
 pub(crate) struct Lookahead {
-    unread: std::vec::IntoIter<PathBuf>,
-    segment: Option<Segment<File>>,
+    unread: std::vec::IntoIter<SegmentFile>,
+    segment: Option<Segment<Descriptor>>,
 }
 
 impl Lookahead {
-    pub(crate) fn new(segments: &[PathBuf]) -> Self {
+    pub(crate) fn new(segments: &[SegmentFile]) -> Self {
         Self { unread: Vec::from(segments).into_iter(), segment: None }
     }
 
@@ -19,13 +19,13 @@ impl Lookahead {
     pub(crate) fn next<T>(&mut self, read: impl FnOnce(Chunk<'_>, bool) -> T) -> Option<T> {
         let mut is_first = false;
         loop {
-            if let Some(Ok(Some(chunk))) = self.segment.as_mut().map(Segment::next_chunk) {
+            if let Some(chunk) = self.segment.as_mut().and_then(Segment::next_whole_chunk) {
                 return Some(read(chunk, is_first));
             }
-            let file = File::open(self.unread.next()?).ok();
+            let file = self.unread.next()?;
             // The last buffer goes before the next is made.
             self.segment = None;
-            self.segment = file.and_then(|file| Some(Segment::open(file).ok()?.0));
+            self.segment = file.open().ok().map(|(segment, _)| segment);
             is_first = true;
         }
     }

@@ -1,16 +1,15 @@
 //! Reads one capture chunk by chunk, across its segments and the gaps between them.
 
-use std::fs::File;
-use std::path::PathBuf;
-
+use tickline_files::Descriptor;
 use tickline_format::{Error, Segment};
 
+use crate::capture::SegmentFile;
 use crate::limits::Limits;
 use crate::process::State;
 use crate::tracks::LaneIds;
 use crate::{Capture, Interval, Lost, LostTo, Process, Sink, Summary};
 
-/// Something is missing before the current segment. How much is known once the segment has restated its open spans.
+/// Something is missing. How much is known at the next chunk that is no checkpoint.
 struct Gap {
     to: LostTo,
     since: u64,
@@ -20,11 +19,17 @@ struct Gap {
 
 pub(crate) struct Reader<'a> {
     capture: &'a Capture,
-    unread: std::slice::Iter<'a, PathBuf>,
-    segment: Option<(Segment<File>, &'a PathBuf)>,
+    unread: std::slice::Iter<'a, SegmentFile>,
+    segment: Option<(Segment<Descriptor>, &'a SegmentFile)>,
     /// The index that follows on without a gap.
     next_index: u64,
+    /// The last thing that it tried to read was damaged.
     is_damaged: bool,
+    /// It has gone on after damage without a checkpoint, and so does not know every open span.
+    lacks_spans: bool,
+    /// The chunks of the current segment that it has come to, and whether one of them has had a warning.
+    chunks: u64,
+    has_warned: bool,
     gap: Option<Gap>,
     state: State,
 }
@@ -38,6 +43,9 @@ impl<'a> Reader<'a> {
             segment: None,
             next_index: 0,
             is_damaged: false,
+            lacks_spans: false,
+            chunks: 0,
+            has_warned: false,
             gap: None,
             state,
         }
@@ -58,71 +66,93 @@ impl<'a> Reader<'a> {
 
     /// Reads a chunk or opens a segment. Returns `false` when there is no more.
     pub(crate) fn advance(&mut self, sink: &mut impl Sink, summary: &mut Summary) -> bool {
-        let (path, result) = match self.segment.take() {
-            Some((mut segment, path)) => {
+        let (file, result) = match self.segment.take() {
+            Some((mut segment, file)) => {
                 let before = segment.offset();
                 let result = self.read_chunk(&mut segment, sink);
                 summary.bytes_read += segment.offset() - before;
-                self.segment = matches!(result, Ok(true)).then_some((segment, path));
-                (path, result.map(drop))
+                self.segment = (!matches!(result, Ok(false))).then_some((segment, file));
+                (file, result.map(drop))
             }
             None => match self.unread.next() {
-                Some(path) => (path, self.open(path, sink)),
+                Some(file) => (file, self.open(file, sink)),
                 None => return false,
             },
         };
         match result {
             // A running capture has rolled it away, which the next segment will show.
             Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
+            Err(_) if self.state.exceeded_limit.is_some() => {}
             Err(error) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    summary.warnings.push(format!("{}: {error}; what cannot be read is left out", file.path.display()));
+                }
                 self.is_damaged = true;
-                summary.warnings.push(format!("{}: {error}; the rest of this file is left out", path.display()));
+                // A segment's first chunk is a checkpoint, which only a reader that has a gap already would have needed.
+                if self.chunks != 1 {
+                    self.begin_gap(LostTo::Damage, 0, sink);
+                }
             }
             Ok(()) => {}
         }
         true
     }
 
-    fn open(&mut self, path: &'a PathBuf, sink: &mut impl Sink) -> Result<(), Error> {
-        let (segment, header) = Segment::open(File::open(path)?)?;
+    fn open(&mut self, file: &'a SegmentFile, sink: &mut impl Sink) -> Result<(), Error> {
+        (self.chunks, self.has_warned) = (0, false);
+        let (segment, header) = file.open()?;
         if header.origin != self.capture.header.origin {
             return Err(std::io::Error::other("it belongs to another capture").into());
         }
-        let to = if header.index != self.next_index && !self.is_damaged {
-            Some(LostTo::Deleted)
+        if header.index != self.next_index && !self.is_damaged {
+            self.begin_gap(LostTo::Deleted, header.events_before, sink);
         } else if header.follows_gap {
-            Some(LostTo::WriteFailed)
-        } else {
+            self.begin_gap(LostTo::WriteFailed, header.events_before, sink);
+        } else if self.is_damaged || header.events_before != self.state.events {
             // A file that was cut between two chunks shows only in the count.
-            (self.is_damaged || header.events_before != self.state.events).then_some(LostTo::Damage)
-        };
-        if let Some(to) = to {
-            self.state.cut_all_off(sink);
-            let first = (self.now(), self.next_index == 0);
-            let (since, is_at_start) = self.gap.take().map_or(first, |earlier| (earlier.since, earlier.is_at_start));
-            self.gap = Some(Gap { to, since, is_at_start, events_before: header.events_before });
+            self.begin_gap(LostTo::Damage, header.events_before, sink);
         }
-        self.segment = Some((segment, path));
+        self.segment = Some((segment, file));
         self.next_index = header.index.saturating_add(1);
         self.is_damaged = false;
         Ok(())
     }
 
+    fn begin_gap(&mut self, to: LostTo, events_before: u64, sink: &mut impl Sink) {
+        self.state.cut_all_off(sink);
+        let first = Gap { to, since: self.now(), is_at_start: self.next_index == 0, events_before };
+        let earlier = self.gap.take().unwrap_or(first);
+        self.gap = Some(Gap { to, events_before: events_before.max(earlier.events_before), ..earlier });
+    }
+
     /// Returns `false` at the end of the segment.
     #[inline(never)]
-    fn read_chunk(&mut self, segment: &mut Segment<File>, sink: &mut impl Sink) -> Result<bool, Error> {
+    fn read_chunk(&mut self, segment: &mut Segment<Descriptor>, sink: &mut impl Sink) -> Result<bool, Error> {
+        self.chunks += 1;
         let Some(chunk) = segment.next_chunk()? else { return Ok(false) };
-        if !chunk.head.restated {
-            self.close_gap(sink);
-        } else if self.gap.is_none() {
-            return Ok(true);
+        self.lacks_spans |= std::mem::take(&mut self.is_damaged) && self.gap.is_some();
+        match &mut self.gap {
+            Some(gap) if !chunk.head.restated => {
+                gap.events_before = gap.events_before.max(chunk.head.events_before);
+                // So that the loss is drawn up to here.
+                if self.lacks_spans {
+                    self.state.begin_chunk(chunk.head.reading);
+                }
+                self.close_gap(sink);
+            }
+            None if chunk.head.restated => return Ok(true),
+            _ => {}
         }
         self.state.begin_chunk(chunk.head.reading);
         self.state.restating_after = self.gap.as_ref().map(|gap| gap.since);
-        chunk.for_each(
-            #[inline(always)]
-            |ticks, record| self.state.apply(ticks, record, sink),
-        )?;
+        if self.lacks_spans {
+            chunk.for_each(|ticks, record| self.state.apply_after_damage(ticks, record, sink))?;
+        } else {
+            chunk.for_each(
+                #[inline(always)]
+                |ticks, record| self.state.apply(ticks, record, sink),
+            )?;
+        }
         Ok(true)
     }
 
@@ -132,7 +162,7 @@ impl<'a> Reader<'a> {
         let now = self.now();
         // Nothing is known of a capture's deleted start, and a slice over it would squeeze the rest into a corner.
         let start = if is_at_start { now } else { since };
-        if events > 0 {
+        if events > 0 && !(is_at_start && self.capture.is_excerpt) {
             self.state.lose(Lost { to, events, details: 0 }, Interval { start, end: now }, sink);
         }
         self.state.events = events_before;

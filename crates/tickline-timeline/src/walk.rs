@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
-use std::ops::Range;
 
 use crate::capture::Placement;
 use crate::limits::Limits;
@@ -31,11 +30,6 @@ impl Timeline {
         }
         let (base_ns, clocks) = alignment::align(&mut captures);
         Self { base_ns, captures: placement::place(captures), clocks, limits: Limits::new(None) }
-    }
-
-    /// Some segments of a capture, by their places among all its segments.
-    pub(crate) fn of_segments(capture: &Capture, places: Range<usize>) -> Self {
-        Self::new(vec![Capture { segments: capture.segments[places].to_vec(), ..capture.clone() }])
     }
 
     /// Keeps a walk within so many bytes, together with a [`chrome::Writer`](crate::chrome::Writer) that is made after this

@@ -25,46 +25,57 @@
 //! |---|---|
 //! | `tracing` | adds `layer()`, which records the spans and events of the `tracing` crate |
 //! | `disabled` | compiles all of it to nothing; for the final program to set, not a library |
+//!
+//! Tickline records on Linux and macOS. On any other system, such as Windows or WebAssembly, it compiles to nothing.
 
-mod clock;
-mod control;
-mod device;
-mod drain;
-mod entry;
-mod field;
-mod folder;
-mod foreign;
-mod future;
-#[cfg(feature = "tracing")]
-mod layer;
-mod local;
-mod macros;
-mod meter;
-mod nvml;
-mod nvtx;
-mod os;
-mod pace;
+// Most of the span path is out of reach there.
+#![cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code, unused_imports))]
+
+/// Items for the systems that Tickline records on.
+macro_rules! supported {
+    ($($item:item)*) => { $(#[cfg(any(target_os = "linux", target_os = "macos"))] $item)* };
+}
+
+/// Items for all other systems.
+macro_rules! unsupported {
+    ($($item:item)*) => { $(#[cfg(not(any(target_os = "linux", target_os = "macos")))] $item)* };
+}
+
+const COMPILED_IN: bool = cfg!(all(any(target_os = "linux", target_os = "macos"), not(feature = "disabled")));
+
+// The layers, from the top. Each uses only those after it; `docs/architecture.md` follows a span through them.
+mod api;
+
 mod process;
-mod request;
-mod ring;
-mod settings;
-mod site;
-mod span;
-mod step;
-mod sync;
-mod transfer;
 
-pub use field::Field;
-pub use future::{InSpan, Profiled};
+supported! {
+    mod drain;
+
+    mod store;
+}
+
+mod record;
+
+mod control;
+
+mod sys;
+
+pub use api::capture::{flush, set_label, snapshot, start, stop, try_flush};
+pub use api::field::Field;
+pub use api::future::{InSpan, Profiled};
 #[cfg(feature = "tracing")]
-pub use layer::{Layer, layer};
-pub use request::{Member, Request, RequestId};
-pub use span::{DetachedSpan, Span};
-pub use step::{EnteredStep, Step, StepHandle};
+pub use api::layer::{Layer, layer};
+pub use api::request::{Member, Request, RequestId};
+pub use api::span::{DetachedSpan, Span};
+pub use api::step::{EnteredStep, Step, StepHandle};
+pub use api::transfer::{Stage, Transfer};
+pub use control::Level;
 /// Records each call of a function or method as a span, named after it. No argument is recorded unless `fields` names it.
 ///
-/// The span of an `async fn`, an `async_trait` method or a function that ends in an `async` block runs from the future's
+/// The span of an `async fn`, an `async_trait` method or a function that returns a boxed future runs from the future's
 /// first poll until it completes or is dropped.
+///
+/// Where the crate goes by another name, or comes through a crate that exports it again, give its path: `crate = prof`.
 ///
 /// ```
 /// use tickline::profile_span;
@@ -81,63 +92,6 @@ pub use step::{EnteredStep, Step, StepHandle};
 /// # #[tokio::main] async fn main() { assert_eq!(execute(&tokenize("hi")).await, 2); }
 /// ```
 pub use tickline_macros::profile_span;
-pub use transfer::{Stage, Transfer};
-
-use process::Process;
-
-const COMPILED_IN: bool = !cfg!(feature = "disabled");
-
-/// How much detail a span is. A span is recorded if its level is no higher than `TICKLINE_LEVEL`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// `L0`: the outline of the work.
-    Core,
-    /// `L1`: the default, for spans and for the setting.
-    #[default]
-    Normal,
-    /// `L2`: operators and other inner parts.
-    Detail,
-    /// `L3`: everything.
-    Verbose,
-}
-
-/// Begins a capture, if none is running. What begins after this call is in it.
-pub fn start() {
-    set("enable", "1");
-}
-
-/// Ends the capture. It does not wait for the trace to be written; [`flush`] does.
-pub fn stop() {
-    set("enable", "0");
-}
-
-/// Waits until the system has all that was recorded so far, and the traces of ended captures are written. It gives up
-/// after two seconds. A program need not call it before it exits.
-pub fn flush() {
-    if COMPILED_IN && let Some(process) = Process::existing() {
-        process.flush(false);
-    }
-}
-
-/// Saves the seconds around this moment as an incident: a small trace of its own, with `why` marked on it. It returns at
-/// once, and the trace is written a second later or at the next [`flush`].
-pub fn snapshot(why: &str) {
-    if COMPILED_IN {
-        let cause = || format!("snapshot: {}", &why[..why.floor_char_boundary(1000)]);
-        local::muted(|| Process::get_while_muted().raise(drain::Kind::Snapshot, cause()));
-    }
-}
-
-/// Names this process in the trace.
-pub fn set_label(label: &str) {
-    set("label", label);
-}
-
-fn set(key: &str, text: &str) {
-    if COMPILED_IN {
-        local::muted(|| Process::get_while_muted().set(key, text, settings::Source::Api));
-    }
-}
 
 /// What the project's other crates use, with a module for each. It changes without notice.
 #[doc(hidden)]
@@ -147,47 +101,44 @@ pub mod __private {
         pub use tickline_format::SiteKind;
         pub use tickline_macros::call;
 
-        pub use crate::field::{amount, field};
-        pub use crate::future::FutureSpan;
-        pub use crate::site::Site;
-        pub use crate::step::StepNumber;
-        use crate::{Span, Step};
-
-        #[inline(always)]
-        pub fn no_span() -> Span {
-            Span::with_id(0)
-        }
-
-        #[inline(always)]
-        pub fn no_step() -> Step {
-            Step::none()
-        }
-
-        #[inline(always)]
-        pub fn end(span: Span) -> Span {
-            drop(span);
-            no_span()
-        }
+        pub use crate::api::attribute::{MarkedBody, NotBoxedFuture, Output, Returned};
+        pub use crate::api::enabled::{end, no_span, no_step};
+        pub use crate::api::field::{amount, field};
+        pub use crate::api::step::StepNumber;
+        pub use crate::record::site::Site;
     }
 
-    pub mod bindings {
-        //! What the bindings to other languages share.
-        pub use tickline_format::SiteKind;
+    supported! {
+        pub mod bindings {
+            //! What the bindings to other languages share.
+            pub use tickline_format::SiteKind;
 
-        pub use crate::foreign::*;
-        pub use crate::future::FutureSpan;
-        pub use crate::site::Site;
-    }
+            pub use crate::api::bindings::*;
+            pub use crate::api::coroutine::enter_coroutine;
+            pub use crate::api::future::FutureSpan;
+            pub use crate::api::gate::{ANYTHING, is_recording};
+            pub use crate::process::hooks::after_drain_starts;
+            pub use crate::process::lifetime::*;
+            pub use crate::record::local::OWN_STACK;
+            pub use crate::record::site::Site;
+            pub use crate::sys::log::log;
+        }
 
-    pub mod device {
-        //! What `tickline-device` records with.
-        pub use crate::device::*;
-        pub use crate::foreign::log;
-    }
+        pub mod device {
+            //! What `tickline-device` records with.
+            pub use crate::api::device::*;
+            pub use crate::process::hooks::before_each_flush;
+            pub use crate::sys::log::log;
+        }
 
-    pub mod command {
-        //! What the `tickline` command shares with the processes that it steers.
-        pub use crate::control::*;
-        pub use crate::settings::{RUN_VARIABLE, duration, output_directory, settings_table};
+        pub mod command {
+            //! What the `tickline` command shares with the processes that it steers.
+            pub use crate::control::commands::*;
+            pub use crate::control::environment::RUN_VARIABLE;
+            pub use crate::control::table::{duration, settings_table};
+            pub use crate::process::command::*;
+            pub use crate::store::segments::export_command;
+            pub use crate::store::mailbox::{ANSWER_SUFFIX, COMMAND_SUFFIX, listening, post};
+        }
     }
 }

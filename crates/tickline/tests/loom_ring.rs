@@ -1,7 +1,7 @@
 //! The shipped ring under loom, with blocks of a few words so that every interleaving is within reach.
 
 #[allow(dead_code)]
-#[path = "../src/ring.rs"]
+#[path = "../src/record/ring.rs"]
 mod ring;
 
 mod sync {
@@ -12,6 +12,22 @@ mod sync {
 
     pub(crate) const BLOCK_WORDS: u64 = 3;
     pub(crate) const TAIL_WORDS: u64 = 1;
+
+    pub(crate) struct Mapping(Box<[std::sync::atomic::AtomicU8]>);
+
+    impl Mapping {
+        pub(crate) fn new(bytes: usize) -> std::io::Result<Self> {
+            Ok(Self((0..bytes).map(|_| 0.into()).collect()))
+        }
+
+        pub(crate) fn start(&self) -> *mut u8 {
+            self.0.as_ptr().cast_mut().cast()
+        }
+
+        pub(crate) unsafe fn release(&self, bytes: Range<usize>) {
+            self.0[bytes].iter().for_each(|byte| byte.store(0, std::sync::atomic::Ordering::Relaxed));
+        }
+    }
 
     pub(crate) struct RaceCheck([UnsafeCell<()>; BLOCK_WORDS as usize]);
 

@@ -77,34 +77,37 @@ fn whole_captures_stay_unless_reclaim_is_on_and_other_files_always_do() {
         running.tell(kilobytes);
         running.finish().succeeded()
     };
-    let [oldest, older] = [(); 2].map(|()| run("1100", &[]).trace_paths()[0].with_file_name(""));
+    let [oldest, older] = [(); 2].map(|()| run("2200", &[]).trace_paths()[0].with_file_name(""));
     fs::write(oldest.join("notes.txt"), "mine").unwrap();
     let renamed = run("5000", &[]).trace_paths()[0].parent().unwrap().to_owned();
     let kept = renamed.with_added_extension("keep");
     fs::rename(renamed, &kept).unwrap();
     let kept_bytes = bytes_in(&kept);
-    let before = bytes_in(&program.path("tickline-out"));
+    let recordings = || files(program.home.path(), ".tickline");
+    let before = recordings();
 
     let refused = run("10", &[SMALL]);
     assert_eq!(
         refused.stderr.matches("delete old captures, raise TICKLINE_MAX_DISK, or set TICKLINE_RECLAIM=1").count(),
         1
     );
-    assert!(refused.stderr.contains("lost 11 events") && bytes_in(&program.path("tickline-out")) == before);
+    assert!(refused.stderr.contains("lost 11 events") && recordings() == before);
 
     assert_eq!(run("10", &[SMALL, ("TICKLINE_RECLAIM", "1")]).trace().all("work").len(), 10);
-    assert_eq!((files(&oldest, ""), files(&older, "").len()), (vec![oldest.join("notes.txt")], 2));
+    assert_eq!(files(&oldest, ""), [oldest.join("notes.txt")]);
+    assert_eq!(files(&older, ".tickline").len(), 3);
     assert_eq!(bytes_in(&kept), kept_bytes);
 
     program.tickline(&["export", kept.to_str().unwrap(), "-o", older.to_str().unwrap()]).succeeded();
-    assert_eq!(run("10", &[SMALL]).complaints(), Vec::<&str>::new(), "an export is the user's");
+    assert_eq!(run("10", &[SMALL]).complaints(), Vec::<&str>::new());
+    assert!(older.join("chrome_tracing.json").exists(), "an export is the user's");
 }
 
 #[test]
 fn recording_resumes_when_there_is_room_and_the_trace_fits_too() {
     let program = Program::new(|_| kilobytes_on_request());
     let mut filler = program.start(&[ON]);
-    filler.tell("2200");
+    filler.tell("4400");
     let filled = filler.finish().trace_paths()[0].with_file_name("");
 
     let mut running = program.start(&[ON, SMALL]);
@@ -114,7 +117,7 @@ fn recording_resumes_when_there_is_room_and_the_trace_fits_too() {
     running.await_log("recording to", 1);
     running.tell("2000");
     let run = running.finish();
-    assert!(run.stderr.contains("KiB that the disk budget allows") && run.trace().all("mark").len() == 1);
+    assert!(run.stderr.contains("MiB for the disk budget") && run.trace().all("mark").len() == 1);
     assert!(eventually(|| bytes_in(&program.path("tickline-out")) <= BUDGET));
     let whole = program.export(&[]);
     assert_eq!((whole.all("work").len(), whole.lost()), (2000, 6));

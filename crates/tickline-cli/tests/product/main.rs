@@ -15,6 +15,7 @@ mod hosts;
 mod html;
 mod layer;
 mod manners;
+mod marks;
 mod parse;
 mod recorder;
 mod recordings;

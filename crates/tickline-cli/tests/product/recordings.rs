@@ -3,6 +3,7 @@
 use std::fs;
 
 use tickline::span;
+use tickline_format::*;
 use tickline_timeline::{Capture, Outcome, Sink, Slice, Timeline};
 
 use crate::support::{ON, Program, Trace, bytes_in, clock_ns, files, tickline};
@@ -52,7 +53,7 @@ fn a_recording_cut_at_any_byte_gives_its_whole_chunks_and_a_warning() {
 
 const SPANS: u64 = 6000;
 
-/// About three segments' worth.
+/// About six segments' worth.
 fn long_run() {
     let (outer, task, text) = (span!("outer", kept = 1), span!("task").detach(), "x".repeat(1000));
     outer.record("later", 2);
@@ -83,21 +84,144 @@ fn a_capture_that_outgrows_the_disk_budget_keeps_its_newest_part_and_its_open_sp
     assert_eq!(trace.one("task").fields(), serde_json::json!({}));
 }
 
+/// What the walk gives of `work` spans and of tokens, with what it reports as lost.
+#[derive(Default, Debug)]
+struct Tally {
+    work: Vec<u64>,
+    tokens: u64,
+    lost: u64,
+}
+
+impl Sink for Tally {
+    fn slice(&mut self, slice: &Slice<'_>) {
+        if slice.name() == "work" && slice.outcome == Outcome::Ended {
+            let (step, index) = (slice.step.unwrap().number, slice.fields().next().unwrap().1.as_f64().unwrap());
+            assert_eq!((step, slice.batch.size), (index as u64, 8));
+            self.work.push(step);
+        }
+    }
+
+    fn tokens(&mut self, tokens: &tickline_timeline::Tokens<'_>) {
+        let id = (0..8).find(|id| RequestKey::new(&format!("r{id}"), true) == tokens.key).unwrap();
+        assert_eq!(tokens.count, id + 1, "a token went to the wrong request");
+        self.tokens += 1;
+    }
+}
+
 #[test]
-fn damage_costs_only_the_rest_of_its_segment() {
+fn damage_to_any_byte_costs_one_chunk_and_misleads_nothing() {
+    const ROUNDS: u64 = 8;
+    let program = Program::new(|_| {
+        let requests: Vec<_> = (0..8).map(|id| tickline::Request::new(format!("r{id}"))).collect();
+        for index in 0..ROUNDS {
+            let step = tickline::step!("decode", index);
+            span!("work", index).requests(&requests);
+            for (request, count) in requests.iter().zip(1..) {
+                request.tokens(count);
+            }
+            drop(step);
+            tickline::flush();
+        }
+    });
+    program.run(&[ON]);
+    let segment = &files(program.home.path(), ".tickline")[0];
+    let whole = fs::read(segment).unwrap();
+    let mut costly = 0;
+    // The first twelve say what kind of file it is.
+    for place in 12..whole.len() {
+        let mut bytes = whole.clone();
+        bytes[place] ^= 0x55;
+        fs::write(segment, bytes).unwrap();
+        let mut tally = Tally::default();
+        let summary = Timeline::new(vec![Capture::open(segment).unwrap()]).walk(&mut tally, drop).unwrap();
+        tally.lost = summary.lost.iter().map(|lost| lost.events).sum();
+        let missing = ROUNDS - tally.work.len() as u64;
+        assert!(missing <= 1 && tally.tokens >= 8 * (ROUNDS - 1), "{place}: {tally:?}");
+        if missing == 1 {
+            assert!(tally.lost >= 1 && summary.warnings[0].contains("damaged after byte"), "{place}: {summary:?}");
+            costly += 1;
+        }
+    }
+    assert!(costly > 100);
+}
+
+#[test]
+fn a_hole_in_a_long_recording_is_counted_exactly() {
     let program = Program::new(|_| long_run());
     program.run(&[ON]);
     let middle = &files(program.home.path(), ".tickline")[1];
     let mut bytes = fs::read(middle).unwrap();
-    bytes[1 << 20] ^= 1;
+    bytes[1 << 19..][..4096].fill(0);
     fs::write(middle, bytes).unwrap();
 
     let run = program.tickline(&["export"]).succeeded();
     assert!(run.stderr.contains("000001.tickline: damaged after byte"), "{}", run.stderr);
     let trace = run.trace();
     assert_accounted_for(&trace, "damaged");
-    assert!(trace.lost() < 1300);
-    assert_eq!(trace.all("outer").iter().map(|part| part.is_unfinished()).collect::<Vec<_>>(), [true, true]);
+    assert!(trace.lost() <= 200 && trace.one("outer").is_unfinished());
+}
+
+#[test]
+fn a_kind_of_record_from_a_later_release_is_passed_over() {
+    let home = tempfile::tempdir().unwrap();
+    let mut encoder = Encoder::new(ChunkHead::default());
+    let (name, domain, file) = (Some("work".into()), String::new(), String::new());
+    encoder
+        .push(0, &Record::Site(1, Box::new(Site { kind: SiteKind::Span, name, domain, file, line: 0, keys: vec![] })));
+    encoder.push(0, &Record::Thread { number: 1, tid: 1, name: "main" });
+    encoder.push(0, &Record::Begin { site: 1, fields: &[] });
+    // After 5 ticks, four bytes of the kind 100. After 2 more, the span's end. Then the capture's, with a further field.
+    let payload = [&encoder.finish()[12..], &[11, 0, 4, 100, 1, 2, 3], &[4], &[1, 0, 2, 13, 9]].concat();
+    let bytes = [&segment_start(&Header::default())[..], &frame(&payload), &payload].concat();
+    fs::write(home.path().join(segment_name(0)), bytes).unwrap();
+    let report = crate::support::report(home.path(), &["."]);
+    assert_eq!((&report["spans"][0]["total_ms"], &report["warnings"]), (&7e-6.into(), &serde_json::json!([])));
+}
+
+#[test]
+fn a_token_in_a_batch_of_256_takes_at_most_four_bytes() {
+    const STEPS: u64 = 1000;
+    let program = Program::new(|_| {
+        let mut ids = 0..;
+        let mut arrive = || {
+            let request = tickline::Request::new(format!("cmpl-{:032x}", ids.next().unwrap()));
+            request.arrived(100);
+            request.state("WAITING");
+            request.state("RUNNING");
+            request
+        };
+        // A new request takes the place of the one that ended, so the batch is in no order.
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut batch: Vec<_> = (0..256).map(|_| arrive()).collect();
+        for number in 0..STEPS {
+            let step = tickline::step!("decode", number);
+            step.requests(batch.iter().map(|request| request.in_decode(1)));
+            for request in &mut batch {
+                request.tokens(1);
+                if random.u32(..200) == 0 {
+                    std::mem::replace(request, arrive()).finished();
+                }
+            }
+            // As many chunks as steps of 20 ms make.
+            if number % 2 == 0 {
+                tickline::flush();
+            }
+        }
+    });
+    program.run(&[ON, ("TICKLINE_JSON", "0")]);
+    assert!(bytes_in(program.home.path()) <= 4 * 256 * STEPS, "{}", bytes_in(program.home.path()));
+    let mut tokens = 0;
+    for segment in files(program.home.path(), ".tickline") {
+        let (mut segment, _) = Segment::open(fs::File::open(segment).unwrap()).unwrap();
+        while let Some(chunk) = segment.next_chunk().unwrap() {
+            let count = |_, record: Record<'_>| {
+                tokens += u64::from(matches!(record, Record::Request(_, RequestEvent::Tokens(1))));
+                Some(())
+            };
+            chunk.for_each(count).unwrap();
+        }
+    }
+    assert_eq!(tokens, 256 * STEPS);
 }
 
 #[test]
@@ -117,7 +241,8 @@ fn what_is_no_recording_gets_a_clear_error() {
     }
 }
 
-/// Makes every kind of record but a loss and a pause. `tests/recordings` keeps what each format version made of it.
+/// Makes every kind of record but a loss and a pause. `tests/recordings` keeps what each format version made of it;
+/// `KEEP_RECORDING` names a file to which the test copies a new one.
 fn every_record() {
     use tickline::__private::bindings::enter_coroutine;
     use tickline::{Profiled, Request, Transfer, counter, event, profile_span, step};
@@ -172,6 +297,9 @@ fn every_record() {
 fn recordings_of_every_format_version_open_whole() {
     let program = Program::new(|_| every_record());
     program.run(&[ON, ("TICKLINE_EVERY_STEPS", "2"), ("TICKLINE_SLOW", "decode>300ms")]);
+    if let Ok(copy) = std::env::var("KEEP_RECORDING") {
+        fs::copy(&files(program.home.path(), ".tickline")[0], copy).unwrap();
+    }
     let fixture = |version| format!("{}/tests/recordings/v{version}", env!("CARGO_MANIFEST_DIR"));
     for folder in ["tickline-out".to_owned()].into_iter().chain((1..=tickline_format::VERSION).map(fixture)) {
         let trace = program.export(&[&folder]);

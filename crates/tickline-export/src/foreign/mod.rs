@@ -52,7 +52,7 @@ impl Foreign {
         let read = |(place, path): (usize, &PathBuf)| {
             let mut trace = Trace::read(path).map_err(failure(path))?;
             let home = home(&mut trace, place, timeline).map_err(failure(path))?;
-            Ok((trace, home))
+            Ok::<_, Error>((trace, home))
         };
         Ok(Self { traces: paths.iter().enumerate().map(read).collect::<Result<_, _>>()? })
     }

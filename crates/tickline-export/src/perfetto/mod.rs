@@ -210,7 +210,7 @@ impl<'a> Writer<'a> {
     #[inline(never)]
     fn spill(&mut self) {
         if self.failure.is_none() {
-            self.failure = lock(self.file).append(&self.buffer).err();
+            self.failure = lock(self.file).append(&self.buffer).err().map(Error::from);
         }
         self.buffer.clear();
     }

@@ -17,7 +17,7 @@ use requests::Requests;
 use slices::{Spans, Steps};
 use tickline_format::RequestKey;
 use tickline_report::RequestRows;
-use tickline_timeline::{AtomicFile, Capture, Cut, Error, Outcome, Process, Served, Sink, Slice, Tokens};
+use tickline_timeline::{Capture, Cut, Error, Outcome, Process, Served, Sink, Slice, Tokens};
 
 use crate::{Job, failure, lock};
 
@@ -66,7 +66,7 @@ impl<'a> Tables<'a> {
         self.settle(u64::MAX)?;
         self.requests.append(&mut lock(&self.request_rows).1)?;
         let files = [self.spans.complete()?, self.steps.complete()?, self.requests.complete()?];
-        files.into_iter().map(AtomicFile::publish).collect()
+        files.into_iter().map(|file| Ok(file.publish()?)).collect()
     }
 }
 

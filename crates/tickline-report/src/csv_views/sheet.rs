@@ -68,7 +68,11 @@ impl Sheet {
     pub(super) fn publish(mut self) -> Result<PathBuf, Error> {
         self.write_down_to(0);
         self.check()?;
-        self.writer.into_inner().map_err(|error| Error::Io { path: self.path, cause: error.into_error() })?.publish()
+        Ok(self
+            .writer
+            .into_inner()
+            .map_err(|error| Error::Io { path: self.path, cause: error.into_error() })?
+            .publish()?)
     }
 }
 

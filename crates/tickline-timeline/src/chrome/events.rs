@@ -9,7 +9,7 @@ use tickline_format::fields::Value;
 use tickline_format::{Site, SiteKind};
 
 use super::args::JsonArgs;
-use super::parts::{LATE_BYTES, MIN_PART_BYTES, Parts, Purpose};
+use super::parts::{LATE_BYTES, MIN_PART_BYTES, Parts};
 use super::text::{self, ReservedNames};
 use crate::{Anchor, Arrow, Error, Outcome, Process, Sample, Sink, Slice, Timeline, Track, Watcher, entry};
 
@@ -96,7 +96,7 @@ impl Writer {
     ) -> Vec<Self> {
         let part_bytes = part_bytes.max(MIN_PART_BYTES);
         let seats = count.clamp(1, 1 + (part_bytes / 4 / LATE_BYTES) as usize);
-        let mut parts = Parts::new(path, timeline, Purpose::Export { part_bytes }, seats);
+        let mut parts = Parts::export(path, timeline, part_bytes, seats);
         parts.watcher = watcher;
         let parts = Arc::new(parts);
         (0..seats).map(|seat| Self { parts: Some(parts.clone()), seat, seats, ..Self::counting(timeline) }).collect()

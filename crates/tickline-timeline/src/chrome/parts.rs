@@ -5,10 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tickline_files::Folder;
 
 use crate::limits::MAX_BUFFER_BYTES;
-use crate::{AtomicFile, Error, Timeline, Watcher};
+use crate::{AtomicFile, Error, TRACE_FILE, Timeline, Watcher};
 
 /// The smallest part that [`Writer::new`](super::Writer::new) takes: it holds any one event.
 pub const MIN_PART_BYTES: u64 = 1_000_000;
@@ -24,15 +26,6 @@ pub(super) const LATE_BYTES: u64 = MAX_BUFFER_BYTES as u64 + LONGEST_EVENT_BYTES
 
 const OWN_OPENING: &str = r#"{"otherData":{"writer":"tickline""#;
 const EXPORT_OPENING: &str = r#"{"otherData":{"writer":"tickline export""#;
-
-/// Who is writing.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// A process, of its own capture. It is cut if it holds only the newest part.
-    Own { is_cut: bool },
-    /// A user.
-    Export { part_bytes: u64 },
-}
 
 /// DevTools and speedscope cannot show a trace without a slice.
 const PLACEHOLDER: &str =
@@ -55,9 +48,10 @@ struct Files {
 
 pub(super) struct Parts {
     path: PathBuf,
+    /// Set if `path` is a name in it.
+    folder: Option<Arc<Folder>>,
     header: String,
     full_at: u64,
-    is_stream: bool,
     pub(super) watcher: Option<Watcher>,
     /// The first that is not full. It changes only under the lock.
     newest: AtomicU32,
@@ -65,14 +59,21 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub(super) fn new(path: &Path, timeline: &Timeline, purpose: Purpose, writers: usize) -> Self {
-        let (opening, most_bytes, is_stream) = match purpose {
-            Purpose::Own { .. } => (OWN_OPENING, u64::MAX, false),
-            Purpose::Export { part_bytes } => (EXPORT_OPENING, part_bytes, AtomicFile::is_stream(path)),
-        };
-        let is_cut = purpose == Purpose::Own { is_cut: true };
+    /// For a user, who has named the file.
+    pub(super) fn export(path: &Path, timeline: &Timeline, part_bytes: u64, writers: usize) -> Self {
+        let most_bytes = if AtomicFile::is_stream(path) { u64::MAX } else { part_bytes };
+        Self::new(path, timeline, EXPORT_OPENING, most_bytes, writers)
+    }
+
+    /// One file that Tickline writes by itself. It is cut if it holds only the newest part.
+    pub(super) fn own(folder: &Arc<Folder>, timeline: &Timeline, is_cut: bool) -> Self {
         let note =
             if is_cut { r#","cut":"only the newest events are here; `tickline export` writes all""# } else { "" };
+        let parts = Self::new(TRACE_FILE.as_ref(), timeline, &format!("{OWN_OPENING}{note}"), u64::MAX, 1);
+        Self { folder: Some(Arc::clone(folder)), ..parts }
+    }
+
+    fn new(path: &Path, timeline: &Timeline, opening: &str, most_bytes: u64, writers: usize) -> Self {
         // A list would put a bracket before that of the events, which MindStudio Insight takes for theirs.
         let unavailable = timeline
             .unavailable()
@@ -83,12 +84,12 @@ impl Parts {
         let base_ns = timeline.base_ns;
         // MindStudio Insight looks for `traceEvents` near the start, and for an event near the end.
         let header = format!(
-            r#"{opening}{note}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
+            r#"{opening}{unavailable}}},"displayTimeUnit":"ns","baseTimeNanoseconds":{base_ns},"traceEvents":["#
         );
         let slack = LONGEST_EVENT_BYTES + FRAME_BYTES + (writers as u64 - 1) * LATE_BYTES;
-        let full_at = if is_stream { u64::MAX } else { most_bytes.saturating_sub(slack) };
+        let full_at = most_bytes.saturating_sub(slack);
         let files = Mutex::new(Files { seats: vec![1; writers], open: BTreeMap::new(), written: BTreeMap::new() });
-        Self { path: path.to_owned(), header, full_at, is_stream, watcher: None, newest: AtomicU32::new(1), files }
+        Self { path: path.to_owned(), folder: None, header, full_at, watcher: None, newest: AtomicU32::new(1), files }
     }
 
     pub(super) fn newest(&self) -> u32 {
@@ -125,11 +126,14 @@ impl Parts {
             Entry::Vacant(vacant) => {
                 let path = self.name(number);
                 // The caller has chosen only the first name.
-                if number > 1 && path.symlink_metadata().is_ok() && !is_export(&path) {
+                if number > 1 && path.symlink_metadata().is_ok() && !is_earlier_export(&path) {
                     let cause = "the next part would replace this file, which is no part of an earlier export";
                     return Err(Error::io(path)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
                 }
-                let mut file = AtomicFile::open(&path, self.is_stream, self.watcher.clone())?;
+                let mut file = match &self.folder {
+                    Some(folder) => AtomicFile::create_in(folder, &path)?,
+                    None => AtomicFile::create(&path, self.watcher.clone())?,
+                };
                 file.append(self.header.as_bytes())?;
                 events = &events[1..];
                 vacant.insert(Part { file, bytes: 0, has_slice: false })
@@ -159,7 +163,7 @@ impl Parts {
         }
         // The later parts of an earlier, longer export would pass for parts of this one.
         let later = (files.written.len() as u32 + 1..).map(|number| self.name(number));
-        for stale in later.take_while(|path| is_export(path)) {
+        for stale in later.take_while(|path| self.folder.is_none() && is_earlier_export(path)) {
             fs::remove_file(&stale).map_err(Error::io(&stale))?;
         }
         Ok(std::mem::take(&mut files.written).into_values().collect())
@@ -173,19 +177,25 @@ impl Parts {
 }
 
 /// Whether a user has had this file written, and not a process by itself.
-pub fn is_export(path: &Path) -> bool {
-    starts_with(path, EXPORT_OPENING)
+pub fn is_export(file: impl Read) -> bool {
+    starts_with(file, EXPORT_OPENING)
 }
 
 /// Whether Tickline wrote this trace, for a user or by itself.
 pub fn is_trace(path: &Path) -> bool {
-    is_export(path) || starts_with(path, OWN_OPENING)
+    is_earlier_export(path) || open(path).is_some_and(|file| starts_with(file, OWN_OPENING))
 }
 
-fn starts_with(path: &Path, opening: &str) -> bool {
+fn is_earlier_export(path: &Path) -> bool {
+    open(path).is_some_and(is_export)
+}
+
+/// Opening a pipe would wait for its writer.
+fn open(path: &Path) -> Option<File> {
+    path.is_file().then(|| File::open(path).ok())?
+}
+
+fn starts_with(mut file: impl Read, opening: &str) -> bool {
     let mut start = vec![0; opening.len()];
-    // Opening a pipe would wait for its writer.
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == opening.as_bytes()
+    file.read_exact(&mut start).is_ok() && start == opening.as_bytes()
 }

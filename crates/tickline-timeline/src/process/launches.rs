@@ -1,12 +1,12 @@
 //! Finds out when the work of a launch ran. That is recorded later than the launch is, so it reads ahead.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use tickline_format::{Record, SiteKind};
 
+use crate::capture::SegmentFile;
 use crate::lookahead::Lookahead;
 use crate::mapping::{Knot, Mapping};
 use crate::{Interval, OnDevice};
@@ -73,7 +73,7 @@ pub(super) struct Launches {
 }
 
 impl Launches {
-    pub(super) fn new(segments: &[PathBuf], most: usize) -> Self {
+    pub(super) fn new(segments: &[SegmentFile], most: usize) -> Self {
         Self {
             lookahead: Lookahead::new(segments),
             reached: 0,

@@ -4,12 +4,12 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use tickline_format::{Record, Site, SiteKind, SpanRef, StepRef};
 
+use crate::capture::SegmentFile;
 use crate::clock::Clock;
 use crate::lookahead::Lookahead;
 
@@ -100,8 +100,8 @@ pub(super) struct OtherCopies {
 }
 
 impl OtherCopies {
-    pub(super) fn new(captures: &[(usize, Vec<PathBuf>)], clock: Clock, most_edges: usize) -> Self {
-        let copy = |(process, segments): &(usize, Vec<PathBuf>)| OtherCopy {
+    pub(super) fn new(captures: &[(usize, Vec<SegmentFile>)], clock: Clock, most_edges: usize) -> Self {
+        let copy = |(process, segments): &(usize, Vec<SegmentFile>)| OtherCopy {
             process: *process,
             lookahead: Lookahead::new(segments),
             now: 0,

@@ -18,6 +18,15 @@ impl State {
         if self.is_plain { self.apply_plainly(at, record, sink) } else { self.apply_with_care(at, record, sink) }
     }
 
+    /// As `apply`, once damage has taken the begins of some spans. What speaks of those is passed over. A begin that makes no
+    /// sense is not, since its end would then be taken for another span's.
+    #[inline(never)]
+    pub(crate) fn apply_after_damage(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        let is_needed = matches!(record, Record::Begin { .. } | Record::Switch(_));
+        let is_applied = self.apply(ticks, record, sink).is_some();
+        (is_applied || (!is_needed && self.exceeded_limit.is_none())).then_some(())
+    }
+
     /// Also reckons with a limit of memory, and with what devices and other copies of the library do while a thread's spans
     /// are open.
     #[inline(never)]
@@ -141,8 +150,10 @@ impl State {
                     LossCause::DeviceBehind => LostTo::DeviceBehind,
                     LossCause::DeviceCapturing => LostTo::DeviceCapturing,
                     LossCause::DeviceFailed => LostTo::DeviceFailed,
+                    LossCause::WriteFailed => LostTo::WriteFailed,
+                    LossCause::ChildCannotWrite => LostTo::ChildCannotWrite,
                 };
-                if to == LostTo::RingsFull {
+                if matches!(to, LostTo::RingsFull | LostTo::WriteFailed) {
                     self.requests.spoil(time);
                 }
                 self.lose(Lost { to, events: loss.events, details: loss.details }, time, sink);
@@ -206,8 +217,9 @@ impl State {
         self.put_thread_back();
         let mut threads: Vec<_> = self.threads.drain().collect();
         threads.sort_unstable_by_key(|&(number, _)| number);
-        // Their tracks stay, as they may go on after a gap.
-        for (_, thread) in threads {
+        for (number, thread) in threads {
+            // It may go on after a gap.
+            self.threads.insert(number, Thread { tid: thread.tid, track: thread.track, ..Thread::default() });
             self.cut_thread_off(thread, now, sink);
         }
         let mut tasks = self.tasks.clear();
@@ -232,7 +244,9 @@ impl State {
     }
 
     pub(crate) fn lose(&mut self, lost: Lost, time: Interval, sink: &mut impl Sink) {
-        self.events = self.events.saturating_add(lost.events);
+        if lost.to != LostTo::ChildCannotWrite {
+            self.events = self.events.saturating_add(lost.events);
+        }
         lost.add_to(&mut self.lost);
         let cause = lost.to.to_string();
         let values = [Value::Unsigned(lost.events), Value::Unsigned(lost.details), Value::Text(&cause)];

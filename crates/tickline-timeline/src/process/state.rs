@@ -137,7 +137,7 @@ impl State {
         let stopped = placement.pause_ns.map(|pause| clock.now().saturating_sub(pause));
         // Each second reader has the paths of its segments.
         let paths = capture.segments.iter().chain(placement.other_copies.iter().flat_map(|(_, segments)| segments));
-        let path_bytes: usize = paths.map(|path| size_of_val(path) + block_bytes(path.as_os_str().len())).sum();
+        let path_bytes: usize = paths.map(|file| size_of_val(file) + block_bytes(file.path.as_os_str().len())).sum();
         let reserved_bytes =
             path_bytes + limits.reserved_bytes(capture.header.has_transfers, placement.other_copies.len());
         Self {

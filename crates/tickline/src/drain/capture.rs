@@ -4,36 +4,54 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tickline_format::{ChunkHead, Encoder, Header, Loss, Reading, Record, Usage};
-use tickline_timeline::{Interval, TRACE_FILE};
+use crossbeam_channel::Receiver;
+use tickline_format::{ChunkHead, Encoder, Header, Incident, IncidentKind, Loss, LossCause, Reading, Record, Usage};
 
-use super::home::HomeKeeper;
-use super::incidents::{Cause, Incidents, Kind, Pending};
-use super::ledger::Ledger;
-use super::merge::Streams;
-use super::store::Store;
-use super::trace::{Ended, Incident, TraceWriter};
+use super::chunk::ChunkBuilder;
+use super::incident_queue::{AFTERMATH_NS, IncidentQueue, Pending, Progress};
+use super::merge::{Merger, Output};
+use super::open_spans::Origin;
+use super::tail_sampling::TailSampler;
+use super::thread::Thread;
+use super::translate::Translator;
 use super::usage::{UsageTracks, Waits};
-use crate::control::CaptureStatus;
-use crate::process::Recorder;
-use crate::settings::{Config, Settings};
-use crate::{clock, meter, os};
+use super::watchdog::Cause;
+use super::{checkpoint, status};
+use crate::control::commands::CaptureStatus;
+use crate::control::config::Config;
+use crate::control::environment::RUN_VARIABLE;
+use crate::control::settings::Settings;
+use crate::record::recorder::{Recorder, Rings};
+use crate::record::{meter, names};
+use crate::store::incidents::{Place, Unsaved};
+use crate::store::output_dir::CurrentDir;
+use crate::store::segments::SegmentStore;
+use crate::store::writer::{Losses, UnsavedIncidents, Writer};
+use crate::sys::{clock, host, thread};
 
 /// A quiet capture still writes a chunk this often, so that a hang shows how long it lasted.
 const HEARTBEAT_NS: u64 = 250_000_000;
 const RATE_WINDOW_NS: u64 = 1_000_000_000;
+/// How much an incident shows before its cause, if that fits.
+const LEAD_UP_NS: u64 = 2_000_000_000;
+
+/// Gives the path of an incident's trace, or why it is not saved.
+pub(super) type Saving = Receiver<Result<PathBuf, String>>;
 
 pub(super) struct Capture {
-    pub(super) ledger: Ledger,
+    pub(super) sampler: TailSampler,
+    pub(super) store: SegmentStore,
     pub(super) usage: UsageTracks,
     waits: Waits,
+    recorder: &'static Recorder,
+    rings: &'static Rings,
     config: Arc<Config>,
     header: Header,
-    pub(super) store: Store,
-    incidents: Incidents,
-    has_refused_incident: bool,
+    incidents: IncidentQueue,
+    unsaved_incidents: Arc<UnsavedIncidents>,
     /// The clocks of the current round.
     reading: Reading,
     written_at: Reading,
@@ -41,61 +59,89 @@ pub(super) struct Capture {
     limit_since: Reading,
     /// Recording is off, and the capture waits to see whether it comes on again.
     pub(super) paused_at: Option<Reading>,
-    /// The events that were encoded up to the end of the last chunk.
-    events_in_chunks: u64,
+    /// The events, kept or lost, up to the end of the last chunk that was written.
+    written_events: u64,
+    /// Those that earlier failures have cost.
     unwritten_events: u64,
-    /// Two earlier monotonic times, each with `ledger.events` then.
+    /// Two earlier monotonic times, each with the count of events then.
     rate_marks: [(u64, u64); 2],
+}
+
+impl Output for Capture {
+    fn sampler(&mut self) -> &mut TailSampler {
+        &mut self.sampler
+    }
+
+    fn write_chunk(&mut self, threads: &mut [Thread]) {
+        self.append();
+        if self.store.wants_segment() {
+            self.begin_segment(threads);
+        }
+    }
 }
 
 impl Capture {
     pub(super) fn begin(
         config: Arc<Config>,
-        recorder: &Recorder,
+        (recorder, rings): (&'static Recorder, &'static Rings),
         at: Reading,
-        streams: &mut Streams,
-        home: Rc<RefCell<HomeKeeper>>,
+        threads: &mut [Thread],
+        dir: Rc<RefCell<CurrentDir>>,
     ) -> Self {
-        let (ledger, waits) =
-            (Ledger::new(ChunkHead { reading: at, restated: false }, recorder.open_span_bytes), Waits::new());
-        let lacking =
-            Usage::NAMES.into_iter().zip(ledger.offers).filter(|(_, is_offered)| !is_offered).map(|(name, _)| name);
+        let (offered, waits) = (thread::usage_offered(), Waits::new());
+        let lacking = Usage::NAMES.into_iter().zip(offered).filter(|(_, is_offered)| !is_offered).map(|(name, _)| name);
         let header = Header {
-            host: os::host_name(),
-            boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
+            host: host::name(),
+            boot_id: host::boot_id(),
             pid: std::process::id(),
-            instance: os::instance(),
-            program: os::program(),
+            instance: host::instance(),
+            program: host::program(),
             label: config.settings.label.clone(),
-            run: config.run.clone(),
+            run: config.environment.get(RUN_VARIABLE).unwrap_or_default().to_owned(),
+            program_id: if config.starts == 0 { config.environment.program.id().to_owned() } else { String::new() },
             clock: clock::name().to_owned(),
             unavailable: lacking.chain(waits.unavailable()).map(String::from).collect(),
             origin: at,
             ..Header::default()
         };
         let mut capture = Self {
-            ledger,
+            sampler: TailSampler::new(Translator::new(at, rings.open_span_bytes, offered)),
+            store: SegmentStore::new(dir, &config.settings, at.wall_ns),
             usage: UsageTracks::default(),
             waits,
-            store: Store::new(home, &config.settings, at.wall_ns),
+            recorder,
+            rings,
             config,
             header,
-            incidents: Incidents::default(),
-            has_refused_incident: false,
+            incidents: IncidentQueue::default(),
+            unsaved_incidents: Arc::default(),
             reading: at,
             written_at: at,
             limit_since: at,
             paused_at: None,
-            events_in_chunks: 0,
+            written_events: 0,
             unwritten_events: 0,
             rate_marks: [(at.monotonic_ns, 0); 2],
         };
-        capture.begin_segment(streams);
+        capture.begin_segment(threads);
         capture
     }
 
     pub(super) fn settings(&self) -> &Settings {
         &self.config.settings
+    }
+
+    fn chunk(&mut self) -> &mut ChunkBuilder {
+        &mut self.sampler.translator.chunk
+    }
+
+    fn events(&self) -> u64 {
+        self.sampler.translator.chunk.events
+    }
+
+    /// The end of its last round.
+    pub(super) fn drained_until(&self) -> Reading {
+        self.reading
     }
 
     /// `None` without a time limit.
@@ -105,40 +151,62 @@ impl Capture {
     }
 
     /// Called right after a round that reached `at`.
-    pub(super) fn follow(&mut self, config: Arc<Config>, at: Reading, streams: &mut Streams) {
+    pub(super) fn follow(&mut self, config: Arc<Config>, at: Reading, merger: &mut Merger) {
         let is_on = config.settings.recording;
         if config.starts != self.config.starts || config.settings.timelimit != self.settings().timelimit {
             self.limit_since = at;
         }
         if let Some(paused_at) = self.paused_at.take_if(|_| is_on) {
-            self.ledger.encoder().push(at.ticks, &Record::Paused { since: paused_at.ticks });
+            self.chunk().push(at.ticks, &Record::Paused { since: paused_at.ticks });
             self.append();
         } else if !is_on && self.paused_at.is_none() {
-            self.paused_at = Some(at);
-            streams.settle_closes(self, true);
-            for id in self.ledger.tracing_spans() {
-                self.ledger.give_up_on(id, at.ticks);
-                if self.ledger.is_full() {
-                    self.write_chunk(streams);
-                }
-            }
-            self.append();
+            self.pause(at, merger);
         }
         self.config = config;
     }
 
-    pub(super) fn begin_round(&mut self, reading: Reading, losses: &[Option<Loss>]) {
+    /// While recording is off the layer is silent, so the spans of `tracing` that are open now would never be closed.
+    fn pause(&mut self, at: Reading, merger: &mut Merger) {
+        self.paused_at = Some(at);
+        merger.write_closes(self, true);
+        let tasks = self.sampler.translator.tasks.iter().filter(|task| task.origin == Origin::Tracing);
+        let mut open: Vec<_> = tasks.map(|task| (task.started, task.span.id)).collect();
+        open.sort_unstable();
+        for (_, id) in open.into_iter().rev() {
+            self.sampler.translator.give_up_on(id, at.ticks);
+            if self.chunk().is_full() {
+                self.write_chunk(&mut merger.threads);
+            }
+        }
+        self.append();
+    }
+
+    /// Takes every entry up to `until` out of the rings, and writes it.
+    pub(super) fn round(&mut self, merger: &mut Merger, until: Reading) {
+        self.begin_round(until);
+        // Before the round's records, so that a reader knows which of them a loss may have spoilt.
+        for loss in self.rings.take_losses(until.ticks) {
+            self.chunk().lose(loss, until.ticks);
+        }
+        merger.drain(&self.rings.pool, self, until.ticks);
+        self.end_round(&mut merger.threads);
+    }
+
+    fn begin_round(&mut self, reading: Reading) {
         self.reading = reading;
-        self.ledger.restart(ChunkHead { reading, restated: false });
+        let chunk = &mut self.sampler.translator.chunk;
+        chunk.begin_chunk(reading, false);
         if self.header.label != self.config.settings.label {
             self.header.label.clone_from(&self.config.settings.label);
-            self.ledger.encoder().push_untimed(&Record::Label(&self.header.label));
+            chunk.push_untimed(&Record::Label(&self.header.label));
         }
-        if self.ledger.has_transfers() && !std::mem::replace(&mut self.header.has_transfers, true) {
-            self.ledger.encoder().push_untimed(&Record::HasTransfers);
+        if chunk.has_transfers && !std::mem::replace(&mut self.header.has_transfers, true) {
+            chunk.push_untimed(&Record::HasTransfers);
         }
-        // Before the round's records, so that a reader knows which of them a loss may have spoilt.
-        self.ledger.report_losses(losses, reading.ticks);
+        if let Some(events @ 1..) = self.rings.childrens_losses.map(|count| count.swap(0, Relaxed)) {
+            let loss = Loss { cause: LossCause::ChildCannotWrite, events, details: 0, since: self.written_at.ticks };
+            chunk.push(reading.ticks, &Record::Loss(loss));
+        }
 
         // A command's reading can be as early as the origin, and gives no rate.
         let origin = self.header.origin;
@@ -146,163 +214,205 @@ impl Capture {
         let ticks_in_ns = now.ticks.saturating_sub(origin.ticks) as f64
             / now.monotonic_ns.saturating_sub(origin.monotonic_ns).max(1) as f64;
         meter::set_ticks_in_ns(ticks_in_ns);
-        self.ledger.limits.ticks_in_ns = ticks_in_ns;
-        self.ledger.limits.follow(&self.config.settings.slow);
+        let limits = &mut self.sampler.translator.watchdog.limits;
+        limits.ticks_in_ns = ticks_in_ns;
+        limits.follow(&self.config.settings.slow);
+        self.sampler.follow_limits();
         if reading.monotonic_ns >= self.rate_marks[1].0 + RATE_WINDOW_NS {
-            self.rate_marks = [self.rate_marks[1], (reading.monotonic_ns, self.ledger.events)];
+            self.rate_marks = [self.rate_marks[1], (reading.monotonic_ns, self.events())];
         }
     }
 
-    pub(super) fn end_round(&mut self, streams: &mut Streams) {
-        let reading = self.reading;
-        self.ledger.report_losses(&[], reading.ticks);
-        let mut record = |name: &str, value| self.ledger.sample(reading.ticks, name, value);
+    fn end_round(&mut self, threads: &mut [Thread]) {
+        let (reading, translator) = (self.reading, &mut self.sampler.translator);
+        translator.report_refused(reading.ticks);
+        let mut record = |name: &str, value| translator.chunk.sample(reading.ticks, name, value);
         if let Some(period) = self.config.settings.usage_period.filter(|_| self.paused_at.is_none()) {
             self.usage.sample(period, reading, &mut record);
         }
-        self.waits.sample(reading, streams.all.iter().map(|stream| &stream.thread), &mut record);
-        std::mem::take(&mut self.ledger.causes).into_iter().flatten().for_each(|cause| self.mark(&cause));
-        if !self.ledger.encoder().is_empty() || reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS {
-            self.write_chunk(streams);
+        self.waits.sample(reading, threads, &mut record);
+        for cause in translator.watchdog.take_causes() {
+            self.mark(cause);
         }
-    }
-
-    pub(super) fn write_chunk(&mut self, streams: &mut Streams) {
-        self.append();
-        if self.store.wants_segment() {
-            self.begin_segment(streams);
+        if !self.chunk().encoder.is_empty() || reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS {
+            self.write_chunk(threads);
         }
     }
 
     fn append(&mut self) {
-        let encoded = self.ledger.events - self.ledger.lost_events;
-        let events = encoded - std::mem::replace(&mut self.events_in_chunks, encoded);
-        if !self.store.append(self.ledger.encoder().finish(), &self.config.settings) {
-            self.unwritten_events += events;
+        let chunk = &mut self.sampler.translator.chunk;
+        if self.store.append(chunk.encoder.finish(), &self.config.settings) {
+            (self.written_events, self.written_at) = (chunk.events, self.reading);
+        } else {
+            // Nothing of this segment will be needed again.
+            chunk.encoder.begin_segment(ChunkHead::default());
+            self.report_unwritten(false);
         }
-        self.written_at = self.reading;
-        self.ledger.restart(ChunkHead { reading: self.reading, restated: false });
-        self.ledger.encoder().limit_chunks(self.store.segment_bytes() as usize);
+        let chunk = &mut self.sampler.translator.chunk;
+        chunk.begin_chunk(self.reading, false);
+        chunk.encoder.limit_chunks(self.store.segment_bytes() as usize);
     }
 
-    fn begin_segment(&mut self, streams: &mut Streams) {
-        self.header.events_before = self.ledger.events;
-        if !self.store.begin_segment(&mut self.header, &self.config.settings) {
+    /// Says what a failure has cost so far, in case it lasts: at the end of the last segment, or else through the process that
+    /// this one was forked from.
+    fn report_unwritten(&mut self, is_end: bool) {
+        let events = self.events() - self.written_events;
+        if let (None, Some(parent)) = (&self.store.folder, self.recorder.parents_losses) {
+            parent.fetch_add(events, Relaxed);
+            self.unwritten_events += events;
+            self.chunk().events = self.written_events;
             return;
         }
-        crate::request::forget_names();
-        let head = ChunkHead { reading: self.reading, restated: true };
-        self.ledger.restart(head);
-        self.ledger.restate(streams.all.iter_mut().map(|stream| &mut stream.thread), |encoder: &mut Encoder| {
-            if encoder.is_full() {
-                self.store.append(encoder.finish(), &self.config.settings);
-                encoder.restart(head);
-            }
+        let head = ChunkHead { reading: self.reading, restated: false, events_before: self.written_events };
+        let mut encoder = Encoder::new(head);
+        if events > 0 {
+            let loss = Loss { cause: LossCause::WriteFailed, events, details: 0, since: self.written_at.ticks };
+            encoder.push(self.reading.ticks, &Record::Loss(loss));
+        }
+        if is_end {
+            encoder.push(self.reading.ticks, &Record::CaptureEnd);
+        }
+        self.store.write_last_word(encoder.finish());
+    }
+
+    fn begin_segment(&mut self, threads: &mut [Thread]) {
+        self.header.events_before = self.events();
+        if !self.store.begin_segment(&mut self.header, self.reading, &self.config.settings) {
+            return;
+        }
+        self.unwritten_events += self.events() - self.written_events;
+        self.written_events = self.events();
+        names::forget_all();
+        checkpoint::write(&mut self.sampler.translator, threads, self.reading, |chunk| {
+            self.store.append(chunk, &self.config.settings);
         });
-        self.append();
-        self.store.mark_restated();
+        self.store.mark_checkpoint();
+        self.sampler.translator.chunk.encoder.limit_chunks(self.store.segment_bytes() as usize);
     }
 
     /// Nanoseconds since the capture began, for ticks that are not long past.
     fn since_origin(&self, ticks: u64) -> u64 {
-        let ago_ns = self.ledger.limits.ms(self.reading.ticks.saturating_sub(ticks)) * 1e6;
+        let ago_ns = self.sampler.translator.watchdog.limits.ms(self.reading.ticks.saturating_sub(ticks)) * 1e6;
         self.reading.monotonic_ns.saturating_sub(self.header.origin.monotonic_ns).saturating_sub(ago_ns as u64)
     }
 
-    /// Marks a cause on the timeline, and has it saved unless a worse one is waiting.
-    fn mark(&mut self, cause: &Cause) {
-        let time = Interval { start: self.since_origin(cause.since), end: self.since_origin(cause.until) };
-        // A slow span shows by itself, and there may be thousands.
-        if self.incidents.offer(cause, time, self.reading.wall_ns, self.store.bytes_ever) || cause.kind != Kind::Slow {
-            let text = &cause.text[..cause.text.floor_char_boundary(1024)];
-            self.ledger.encoder().push(cause.until, &Record::Incident { cause: text, since: cause.since });
+    /// For a panic or a snapshot. It is called right after a round that reached `at`.
+    pub(super) fn raise(&mut self, kind: IncidentKind, text: String, at: Reading) {
+        let watchdog = &self.sampler.translator.watchdog;
+        let mut cause = watchdog.cause(kind, text.clone(), text, at.ticks..at.ticks, self.events());
+        if kind == IncidentKind::Snapshot {
+            // Of several that wait for one turn, the last sees the most.
+            cause.severity = at.monotonic_ns as f64;
         }
-    }
-
-    /// Called right after a round that reached the cause.
-    pub(super) fn raise(&mut self, cause: &Cause) {
         self.mark(cause);
         self.append();
     }
 
-    /// Hands over the incidents whose turn has come. Returns where the last one goes, or why it cannot.
-    pub(super) fn save_incidents(
-        &mut self,
-        is_urgent: impl Fn(Kind) -> bool,
-        traces: &mut TraceWriter,
-    ) -> Option<Result<PathBuf, String>> {
-        let now = self.since_origin(self.reading.ticks);
+    /// Marks a cause on the timeline, and has it saved unless a worse one is waiting.
+    fn mark(&mut self, Cause { kind, subject, mut text, ticks, severity, position, steps_position, steps }: Cause) {
+        text.truncate(text.floor_char_boundary(1024));
+        let (since_ns, until_ns) = (self.since_origin(ticks.start), self.since_origin(ticks.end));
+        let origin_ns = self.header.origin.monotonic_ns;
+        let place = Place {
+            position,
+            steps_position,
+            mark_position: self.events(),
+            ticks: (ticks.start, ticks.end),
+            surroundings: ((origin_ns + since_ns).saturating_sub(LEAD_UP_NS), origin_ns + until_ns + AFTERMATH_NS),
+        };
+        let incident = Incident {
+            kind,
+            subject: subject[..subject.floor_char_boundary(256)].to_owned(),
+            cause: text.clone(),
+            severity: if kind == IncidentKind::Slow { severity } else { 0.0 },
+            since_ns,
+            until_ns,
+        };
+        let progress = Progress { ns: until_ns, bytes: self.store.bytes_ever, steps };
+        let (is_next, leaves_one_out) = self.incidents.offer(Pending { incident, place, severity, progress });
+        self.unsaved_incidents.count.fetch_add(leaves_one_out.into(), Relaxed);
+        // A slow span shows by itself, and there may be thousands.
+        if is_next || kind != IncidentKind::Slow {
+            self.chunk().push(ticks.end, &Record::Incident { cause: &text, since: ticks.start });
+        }
+    }
+
+    /// Hands over the incidents whose turn has come, and returns the last.
+    pub(super) fn save_incidents(&mut self, is_urgent: impl Fn(IncidentKind) -> bool, writer: &mut Writer) -> Option<Saving> {
+        let (ns, steps) = (self.since_origin(self.reading.ticks), self.sampler.translator.watchdog.steps);
+        let (now, kept_bytes) = (Progress { ns, bytes: self.store.bytes_ever, steps }, self.store.grant.ceiling);
         let mut last = None;
-        while let Some(pending) =
-            self.incidents.take_due(now, self.store.bytes_ever, self.store.grant.ceiling, &is_urgent)
-        {
-            last = Some(self.save(pending, traces));
+        while let Some(pending) = self.incidents.take_due(now, kept_bytes, &is_urgent) {
+            last = Some(self.save(pending, writer));
+        }
+        while self.incidents.take_rolled(now.bytes, kept_bytes).is_some() {
+            self.unsaved_incidents.count.fetch_add(1, Relaxed);
         }
         last
     }
 
-    fn save(
-        &mut self,
-        Pending { kind, name, text, time, .. }: Pending,
-        traces: &mut TraceWriter,
-    ) -> Result<PathBuf, String> {
-        let capture = self.store.folder.clone().ok_or_else(|| std::io::Error::other("nothing could be recorded"));
-        match capture
-            .and_then(|capture| Ok((capture, self.store.room_for_trace(Some((&name, kind)), &self.config.settings)?)))
-        {
-            Ok((capture, room)) => {
-                let path = room.folder.shown.join(TRACE_FILE);
-                traces.save(Incident { capture, room, cause: text, time });
-                Ok(path)
-            }
+    fn save(&mut self, Pending { incident, place, .. }: Pending, writer: &mut Writer) -> Saving {
+        let (cause, settings) = (incident.cause.clone(), self.settings());
+        match Unsaved::take(incident, place, &self.store, (self.reading, self.events()), settings) {
+            Ok(unsaved) => writer.save_incident(unsaved, Arc::clone(&self.unsaved_incidents), self.rings, settings),
             Err(error) => {
-                if !std::mem::replace(&mut self.has_refused_incident, true) {
-                    os::log(format_args!("incident: {text}; cannot save it or later ones for now: {error}"));
-                }
-                Err(error.to_string())
+                self.unsaved_incidents.add(&cause, &error.to_string());
+                let (tell, saving) = crossbeam_channel::bounded(1);
+                let _ = tell.send(Err(error.to_string()));
+                saving
             }
         }
     }
 
-    pub(super) fn status(&self, streams: &Streams) -> CaptureStatus {
+    fn unwritten_events(&self) -> u64 {
+        self.unwritten_events + self.events() - self.written_events
+    }
+
+    pub(super) fn status(&self, threads: &[Thread]) -> CaptureStatus {
         let (since_ns, events_then) = self.rate_marks[0];
         CaptureStatus {
             folder: self.store.path.to_string_lossy().into_owned(),
             seconds: self.since_origin(self.reading.ticks) as f64 / 1e9,
-            events: self.ledger.events,
-            events_per_second: (self.ledger.events - events_then) as f64 * 1e9
+            events: self.events(),
+            events_per_second: self.events().saturating_sub(events_then) as f64 * 1e9
                 / self.reading.monotonic_ns.saturating_sub(since_ns).max(1) as f64,
-            lost_events: self.ledger.lost_events + self.unwritten_events,
+            lost_events: self.sampler.translator.chunk.lost_events + self.unwritten_events(),
             disk_bytes: self.store.bytes,
             disk_share_bytes: self.store.grant.ceiling,
-            failure: self.store.failure.as_ref().map(|(_, cause)| cause.clone()),
+            failure: self.store.failure.clone(),
+            incidents_not_saved: self.unsaved_incidents.count.load(Relaxed),
             unavailable: self.header.unavailable.clone(),
-            threads: self.ledger.open_spans(streams.all.iter().map(|stream| &stream.thread), self.reading.ticks),
+            threads: status::open_spans(&self.sampler, threads, self.reading.ticks),
         }
     }
 
-    pub(super) fn end(mut self, at: Reading, streams: &mut Streams, traces: &mut TraceWriter) {
-        self.begin_round(at, &[]);
-        streams.settle_closes(&mut self, true);
+    pub(super) fn end(mut self, at: Reading, merger: &mut Merger, writer: &mut Writer) {
+        self.begin_round(at);
+        merger.write_closes(&mut self, true);
         self.store.check_for_deletion();
-        if self.store.failure.is_some() {
-            self.append();
-            self.begin_segment(streams);
-        }
-        self.ledger.encoder().push(at.ticks, &Record::CaptureEnd);
         self.append();
-        streams.all.iter_mut().for_each(|stream| stream.thread.leave_capture());
-        while let Some(pending) = self.incidents.take_any() {
-            let _ = self.save(pending, traces);
+        if self.store.failure.is_some() {
+            self.begin_segment(&mut merger.threads);
         }
-        let wants_trace = self.config.settings.json && self.store.folder.is_some();
-        traces.conclude(Ended {
-            room: wants_trace.then(|| self.store.room_for_trace(None, &self.config.settings)),
-            lost_events: self.ledger.lost_events,
-            unwritten_events: self.unwritten_events,
+        while let Some(pending) = self.incidents.take_any() {
+            self.save(pending, writer);
+        }
+        self.chunk().push(at.ticks, &Record::CaptureEnd);
+        self.append();
+        if self.store.failure.is_some() {
+            self.report_unwritten(true);
+        }
+        for thread in &mut merger.threads {
+            thread.leave_capture();
+        }
+        let losses = Losses {
+            lost_events: self.sampler.translator.chunk.lost_events,
+            unwritten_events: self.unwritten_events(),
             has_rolled: self.store.has_rolled,
-            unmatched: self.ledger.limits.unmatched(),
-            folder: self.store.folder,
-        });
+            incidents: self.unsaved_incidents,
+            unmatched: self.sampler.translator.watchdog.limits.unmatched(),
+        };
+        let settings = &self.config.settings;
+        writer.end_capture(self.store.into_ended(settings), losses, self.rings, settings);
     }
 }

@@ -1,204 +1,166 @@
 //! Reads all the rings as one stream.
 //!
-//! What a thread says about itself is taken as it comes, which costs nothing. Records that speak of other threads are
-//! taken in order of time, so the recording never ends a task before it begins.
+//! What a thread says about itself is taken as it comes, which costs nothing. Entries that speak of other threads are taken in
+//! order of time, so the recording never ends a task before it begins.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tickline_format::{LossCause, Reading};
+use super::runs::Unread;
+use super::tail_sampling::TailSampler;
+use super::thread::Thread;
+use crate::record::entry::{Entry, Kind, Order};
+use crate::record::ring::{PREFETCH_BYTES, Pool, Reader, WORD_BYTES, prefetch};
 
-use super::capture::Capture;
-use super::ledger::{Ledger, Replay, Thread};
-use crate::entry::{self, Entry, kind, take_words};
-use crate::process::Recorder;
-use crate::ring::{PREFETCH_BYTES, Reader, WORD_BYTES, prefetch};
-
-/// Two cores' counters can tie, or be read a moment out of order. A record whose task is unknown waits this many ticks
-/// for it, once.
+/// Two cores' counters can tie, or be read a moment out of order. An entry whose task is unknown waits this many ticks for
+/// it, once.
 const SLACK_TICKS: u64 = 10_000;
 
-pub(super) struct Stream {
-    ring: Reader,
-    pub(super) thread: Thread,
-    is_waiting: bool,
+/// Where the entries go.
+pub(super) trait Output {
+    fn sampler(&mut self) -> &mut TailSampler;
+
+    /// Takes the chunk, which is full. A new segment has to repeat what `threads` have open.
+    fn write_chunk(&mut self, threads: &mut [Thread]);
 }
 
-/// Why a stream was not read further.
+struct Ring {
+    reader: Reader,
+    /// Its next entry has waited for its task already.
+    has_waited: bool,
+}
+
+/// Why a ring was not read further.
 enum Pause {
     /// It has nothing more for this round.
     Done,
-    /// Its next record must wait until the other streams have reached these ticks.
+    /// Its next entry must wait until the other rings have reached these ticks.
     Until(u64),
     /// The chunk is full, or held entries must be written first.
     Busy,
 }
 
 #[derive(Default)]
-pub(super) struct Streams {
-    pub(super) all: Vec<Stream>,
+pub(super) struct Merger {
+    /// Each ring with its thread, at the same index.
+    rings: Vec<Ring>,
+    pub(super) threads: Vec<Thread>,
     last_number: u32,
     queue: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
-impl Streams {
-    /// Without a capture, the records are thrown away.
-    pub(super) fn drain(&mut self, recorder: &'static Recorder, mut capture: Option<&mut Capture>, until: Reading) {
+impl Merger {
+    fn take_new_rings(&mut self, pool: &'static Pool) {
         // Oldest first: a thread that records while it ends has a second ring.
-        for ring in recorder.pool.arrivals().collect::<Vec<_>>().into_iter().rev() {
+        for reader in pool.arrivals().collect::<Vec<_>>().into_iter().rev() {
             self.last_number = self.last_number.wrapping_add(1);
-            self.all.push(Stream { ring, thread: Thread::new(self.last_number), is_waiting: false });
+            self.rings.push(Ring { reader, has_waited: false });
+            self.threads.push(Thread::new(self.last_number));
         }
-        let losses = LossCause::ALL.map(|cause| recorder.losses[cause as usize].take(cause, until.ticks));
-        if let Some(capture) = &mut capture {
-            capture.begin_round(until, &losses);
-        }
+    }
 
-        self.queue.extend((0..self.all.len()).map(|index| Reverse((0, index))));
+    /// Hands `output` every entry up to the ticks `until`.
+    pub(super) fn drain(&mut self, pool: &'static Pool, output: &mut impl Output, until: u64) {
+        self.take_new_rings(pool);
+        self.queue.extend((0..self.rings.len()).map(|index| Reverse((0, index))));
         while let Some(Reverse((_, index))) = self.queue.pop() {
             let others = self.queue.peek().map_or(u64::MAX, |next| next.0.0);
-            let stream = &mut self.all[index];
-            let pause = match &mut capture {
-                Some(capture) => stream.advance(&mut capture.ledger, others, until.ticks),
-                None => stream.discard(until.ticks),
-            };
-            match pause {
+            match self.rings[index].advance(&mut self.threads[index], output.sampler(), others, until) {
                 Pause::Done => {}
                 Pause::Until(ticks) => self.queue.push(Reverse((ticks, index))),
                 Pause::Busy => self.queue.push(Reverse((0, index))),
             }
-            if let Some(capture) = &mut capture {
-                self.make_way(capture);
-            }
+            self.make_way(output);
         }
 
-        if let Some(capture) = capture {
-            self.settle_strays(capture);
-            capture.ledger.check_open(self.all.iter_mut().map(|stream| &mut stream.thread), until.ticks);
-            self.make_way(capture);
-            self.settle_closes(capture, false);
-            self.end_threads(capture, until.ticks);
-            capture.end_round(self);
+        for index in 0..self.threads.len() {
+            while output.sampler().translator.end_stray(&mut self.threads[index]) {
+                self.make_way(output);
+            }
         }
-        self.all.retain(|stream| !stream.is_over());
+        output.sampler().translator.forget_stray_ends();
+        output.sampler().check_open_spans(&mut self.threads, until);
+        self.make_way(output);
+        self.write_closes(output, false);
+        while let Some(index) = (0..self.rings.len()).rfind(|&index| self.is_over(index)) {
+            output.sampler().translator.end_thread(&mut self.threads[index], until);
+            self.remove(index);
+            self.make_way(output);
+        }
+    }
+
+    /// While there is no capture, only what outlasts one is kept of the entries.
+    pub(super) fn discard(&mut self, pool: &'static Pool, until: u64) {
+        self.take_new_rings(pool);
+        for index in (0..self.rings.len()).rev() {
+            self.rings[index].discard(&mut self.threads[index], until);
+            if self.is_over(index) {
+                self.remove(index);
+            }
+        }
+    }
+
+    fn is_over(&self, index: usize) -> bool {
+        let thread = &self.threads[index];
+        self.rings[index].reader.is_finished() && !thread.has_closes_pending() && !thread.is_held()
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.rings.remove(index);
+        self.threads.remove(index);
     }
 
     /// Writes a full chunk, and the inside of each step that has turned out slow.
-    fn make_way(&mut self, capture: &mut Capture) {
-        let mut replay = None;
-        let mut index = 0;
-        loop {
-            if capture.ledger.is_full() {
-                capture.write_chunk(self);
-            }
-            let Some((replay, number)) =
-                replay.as_mut().and_then(|replay: &mut Replay| replay.next_thread().map(|number| (replay, number)))
-            else {
-                replay = capture.ledger.next_replay();
-                if replay.is_none() {
-                    return;
-                }
-                continue;
-            };
-            if self.all.get(index).is_none_or(|stream| stream.thread.number != number) {
-                index = self
-                    .all
-                    .iter()
-                    .position(|stream| stream.thread.number == number)
-                    .expect("a thread stays while entries of it are held");
-            }
-            capture.ledger.replay(replay, &mut self.all[index].thread);
-        }
-    }
-
-    fn settle_strays(&mut self, capture: &mut Capture) {
-        for index in 0..self.all.len() {
-            while capture.ledger.settle_stray(&mut self.all[index].thread).is_some() {
-                self.make_way(capture);
-            }
-        }
-        capture.ledger.forget_strays();
-    }
-
-    fn end_threads(&mut self, capture: &mut Capture, by: u64) {
-        for index in 0..self.all.len() {
-            if self.all[index].is_over() {
-                capture.ledger.thread_ended(&mut self.all[index].thread, by);
-                self.make_way(capture);
+    fn make_way(&mut self, output: &mut impl Output) {
+        output.sampler().hear_step_news();
+        self.write_if_full(output);
+        while let Some(mut replay) = output.sampler().next_replay() {
+            while let Some(number) = replay.next_thread() {
+                // They are in the order of their numbers, until those wrap round.
+                let place = self.threads.binary_search_by_key(&number, |thread| thread.number).ok();
+                let place = place.or_else(|| self.threads.iter().position(|thread| thread.number == number));
+                let thread = &mut self.threads[place.expect("a thread stays while entries of it are held")];
+                output.sampler().replay(&mut replay, thread);
+                self.write_if_full(output);
             }
         }
     }
 
-    pub(super) fn settle_closes(&mut self, capture: &mut Capture, all: bool) {
-        for index in 0..self.all.len() {
-            while !capture.ledger.settle_closes(&mut self.all[index].thread, all) {
-                capture.write_chunk(self);
+    fn write_if_full(&mut self, output: &mut impl Output) {
+        if output.sampler().translator.chunk.is_full() {
+            output.write_chunk(&mut self.threads);
+        }
+    }
+
+    /// Writes the closes of `tracing` spans that an earlier round read or, with `all`, every one.
+    pub(super) fn write_closes(&mut self, output: &mut impl Output, all: bool) {
+        for index in 0..self.threads.len() {
+            while !output.sampler().translator.write_closes(&mut self.threads[index], all) {
+                output.write_chunk(&mut self.threads);
             }
         }
     }
 }
 
-impl Stream {
-    fn is_over(&self) -> bool {
-        self.ring.is_finished() && !self.thread.has_closes_pending() && !self.thread.is_held()
-    }
-
-    /// Reads records up to the ticks `until`, and shared ones only up to `others`.
-    fn advance(&mut self, ledger: &mut Ledger, others: u64, until: u64) -> Pause {
-        while let Some((position, bytes)) = self.ring.unread() {
-            let position_of = |rest: &[u8]| position + ((bytes.len() - rest.len()) / WORD_BYTES) as u64;
-            let mut rest = bytes;
+impl Ring {
+    /// Reads entries up to the ticks `until`, and those that are ordered by time only up to `others`.
+    fn advance(&mut self, thread: &mut Thread, sampler: &mut TailSampler, others: u64, until: u64) -> Pause {
+        while let Some((position, bytes)) = self.reader.unread() {
+            let mut unread = Unread { bytes, position, until };
             let pause = loop {
-                prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES), false);
-                let Some((ref entry, after)) = Entry::parse(rest) else {
-                    rest = &[];
+                if unread.bytes.is_empty() {
                     break None;
-                };
-                if entry.ticks > until {
-                    break Some(Pause::Done);
                 }
-                if ledger.is_full() {
-                    break Some(Pause::Busy);
-                }
-                if self.thread.has_closes_pending() && entry.tells_time() {
-                    if entry.ticks > others {
-                        break Some(Pause::Until(entry.ticks));
+                match take_next(unread, thread, sampler, others, &mut self.has_waited) {
+                    Ok(taken) => {
+                        unread.bytes = &unread.bytes[taken..];
+                        unread.position += (taken / WORD_BYTES) as u64;
                     }
-                    ledger.settle_closes(&mut self.thread, true);
-                    continue;
+                    Err(pause) => break Some(pause),
                 }
-                let position = position_of(rest);
-                if entry.kind() == kind::BEGIN
-                    && let Some(([head, end], after)) = take_words(after)
-                    && head == entry::end_head(position)
-                    && end <= until
-                    && ledger.takes_leaves(&self.thread)
-                {
-                    ledger.leaf(&mut self.thread, entry, end);
-                    rest = if entry.payload.is_empty() {
-                        ledger.bare_leaves(position_of(after), after, until)
-                    } else {
-                        after
-                    };
-                    continue;
-                }
-                if entry.kind() >= kind::FIRST_SHARED {
-                    let turn = until.min(entry.ticks + if self.is_waiting { SLACK_TICKS } else { 0 });
-                    if turn > others {
-                        break Some(Pause::Until(turn));
-                    }
-                    self.is_waiting = !self.is_waiting && others != u64::MAX && !ledger.knows_task_of(entry);
-                    if self.is_waiting {
-                        break Some(Pause::Until(until.min(entry.ticks + SLACK_TICKS)));
-                    }
-                }
-                if !ledger.take(&mut self.thread, entry, position) {
-                    break Some(Pause::Busy);
-                }
-                rest = after;
             };
-            let read = bytes.len() - rest.len();
-            self.ring.consume(read);
+            let read = bytes.len() - unread.bytes.len();
+            self.reader.consume(read);
             if let Some(pause) = pause {
                 return pause;
             }
@@ -206,24 +168,64 @@ impl Stream {
         Pause::Done
     }
 
-    fn discard(&mut self, until: u64) -> Pause {
-        while let Some((_, bytes)) = self.ring.unread() {
+    fn discard(&mut self, thread: &mut Thread, until: u64) {
+        while let Some((position, bytes)) = self.reader.unread() {
             let mut rest = bytes;
-            let mut is_early = true;
-            while let Some((entry, after)) = Entry::parse(rest) {
-                is_early = entry.ticks <= until;
-                if !is_early {
-                    break;
+            while let Some((entry, after)) = Entry::parse(rest, position).filter(|(entry, _)| entry.ticks <= until) {
+                if entry.kind == Kind::Thread {
+                    thread.set_name(&entry);
+                } else if entry.kind == Kind::Context {
+                    thread.set_context(&entry);
                 }
-                self.thread.note(&entry);
                 rest = after;
             }
-            let read = bytes.len() - if is_early { 0 } else { rest.len() };
-            self.ring.consume(read);
-            if !is_early {
-                break;
+            let (read, is_all) = (bytes.len() - rest.len(), rest.is_empty());
+            self.reader.consume(read);
+            if !is_all {
+                return;
             }
         }
-        Pause::Done
     }
+}
+
+/// Takes the run or the entry that `unread` starts with, and returns its bytes.
+#[inline]
+fn take_next(
+    unread: Unread<'_>,
+    thread: &mut Thread,
+    sampler: &mut TailSampler,
+    others: u64,
+    has_waited: &mut bool,
+) -> Result<usize, Pause> {
+    prefetch(unread.bytes.as_ptr().wrapping_add(PREFETCH_BYTES), false);
+    let (entry, _) = Entry::parse(unread.bytes, unread.position).expect("a ring holds whole entries");
+    if entry.ticks > unread.until {
+        return Err(Pause::Done);
+    }
+    if sampler.translator.chunk.is_full() {
+        return Err(Pause::Busy);
+    }
+    if thread.has_closes_pending() && entry.tells_time() {
+        if entry.ticks > others {
+            return Err(Pause::Until(entry.ticks));
+        }
+        sampler.translator.write_closes(thread, true);
+        return Ok(0);
+    }
+    if matches!(entry.kind, Kind::Begin | Kind::Moment)
+        && let taken @ 1.. = sampler.take_run(thread, unread, entry.small())
+    {
+        return Ok(taken);
+    }
+    if entry.kind.order() != Order::Thread {
+        let turn = unread.until.min(entry.ticks + if *has_waited { SLACK_TICKS } else { 0 });
+        if turn > others {
+            return Err(Pause::Until(turn));
+        }
+        *has_waited = !*has_waited && others != u64::MAX && !sampler.knows_task_of(&entry);
+        if *has_waited {
+            return Err(Pause::Until(unread.until.min(entry.ticks + SLACK_TICKS)));
+        }
+    }
+    if sampler.take(thread, &entry) { Ok(entry.bytes()) } else { Err(Pause::Busy) }
 }

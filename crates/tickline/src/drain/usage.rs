@@ -7,8 +7,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tickline_format::Reading;
 
-use super::ledger::Thread;
-use crate::{clock, os};
+use super::thread::Thread;
+use crate::sys::{clock, host, thread};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -23,7 +23,7 @@ pub(super) struct UsageTracks {
 impl UsageTracks {
     /// How long the drain may sleep.
     pub(super) fn next_in(&self) -> Duration {
-        let left = |due_ns: u64| due_ns.checked_sub(clock::system_ns(libc::CLOCK_MONOTONIC));
+        let left = |due_ns: u64| due_ns.checked_sub(clock::monotonic_ns());
         self.due_ns.and_then(left).map_or(Duration::MAX, Duration::from_nanos)
     }
 
@@ -37,9 +37,9 @@ impl UsageTracks {
         self.due_ns = Some((due_ns + period_ns).max(now_ns + period_ns / 2));
         let cgroup = self.cgroup.get_or_insert_with(Cgroup::find);
 
-        let wall_ns = clock::system_ns(libc::CLOCK_MONOTONIC) as f64;
+        let wall_ns = clock::monotonic_ns() as f64;
         let cpu = [
-            ("process CPU, % of a core", Some((clock::system_ns(libc::CLOCK_PROCESS_CPUTIME_ID) as f64, wall_ns))),
+            ("process CPU, % of a core", Some((clock::process_cpu_ns() as f64, wall_ns))),
             ("cgroup CPU, % of a core", cgroup.cpu_ns().map(|busy| (busy, wall_ns))),
             ("host CPU, % of all cores", host_cpu()),
         ];
@@ -54,13 +54,15 @@ impl UsageTracks {
             }
             *before = now;
         }
-        let resident = numbers("/proc/self/statm").and_then(|pages| Some(pages.get(1)? * os::page_bytes() as f64));
+        let resident = numbers("/proc/self/statm").and_then(|pages| Some(pages.get(1)? * host::page_bytes() as f64));
         for (name, bytes) in [
             ("process memory, MiB", resident),
             ("cgroup memory, MiB", cgroup.memory()),
             ("host memory, MiB", host_memory()),
         ] {
-            bytes.inspect(|bytes| record(name, rounded(bytes / MIB)));
+            if let Some(bytes) = bytes {
+record(name, rounded(bytes / MIB));
+}
         }
     }
 }
@@ -82,7 +84,7 @@ impl Waits {
 
     pub(super) fn new() -> Self {
         let cgroup = Some(Cgroup::find()).filter(|cgroup| cgroup.throttled_ns().is_some());
-        Self { due_ns: 0, has_run_queue: run_queue_ns(os::thread_id()).is_some(), cgroup, before: HashMap::default() }
+        Self { due_ns: 0, has_run_queue: run_queue_ns(thread::id()).is_some(), cgroup, before: HashMap::default() }
     }
 
     pub(super) fn unavailable(&self) -> impl Iterator<Item = &'static str> {
@@ -91,17 +93,17 @@ impl Waits {
             .flatten()
     }
 
-    pub(super) fn sample<'a>(
+    pub(super) fn sample(
         &mut self,
         now: Reading,
-        threads: impl Iterator<Item = &'a Thread>,
+        threads: &[Thread],
         mut record: impl FnMut(&str, f64),
     ) {
         if now.monotonic_ns < self.due_ns {
             return;
         }
         let mut totals = Vec::new();
-        for thread in threads.filter(|thread| thread.runs_steps).take(Self::MAX_THREADS) {
+        for thread in threads.iter().filter(|thread| thread.runs_steps).take(Self::MAX_THREADS) {
             self.due_ns = now.monotonic_ns + Self::PERIOD_NS;
             let name = format!("run-queue wait, ms: {} {}", thread.name, thread.tid);
             totals.extend(
@@ -114,7 +116,9 @@ impl Waits {
         for (key, name, total) in totals {
             let sample = earlier.get(&key).map(|(before, _)| rounded((total - before).max(0.0) / 1e6));
             // A counter holds its value until the next.
-            sample.filter(|_| sample != earlier[&key].1).inspect(|&sample| record(&name, sample));
+            if let Some(changed) = sample.filter(|_| sample != earlier[&key].1) {
+record(&name, changed);
+}
             self.before.insert(key, (total, sample));
         }
     }
@@ -169,10 +173,11 @@ impl Cgroup {
         let file = |controller: &str, old_name: &str, new_name: &str| {
             let old = groups.iter().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
             let (controllers, path) = old.or(groups.iter().find(|(controllers, _)| controllers.is_empty()))?;
-            let (root, name) =
-                (Path::new("/sys/fs/cgroup").join(controllers), if old.is_some() { old_name } else { new_name });
+            // In version 1 a mount need not be named as its controllers are listed, but each of them has a link to it.
+            let (mounts, name) = if old.is_some() { ([controller, controllers], old_name) } else { (["", ""], new_name) };
+            let roots = mounts.map(|mount| Path::new("/sys/fs/cgroup").join(mount));
             // A container may have its own group mounted as the root.
-            let found = [root.join(path).join(name), root.join(name)].into_iter().find(|path| path.exists())?;
+            let found = roots.iter().flat_map(|root| [root.join(path).join(name), root.join(name)]).find(|path| path.exists())?;
             Some((old.is_none(), found))
         };
         Self {

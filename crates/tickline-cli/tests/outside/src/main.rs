@@ -17,7 +17,12 @@ fn main() {
     if ending == "start" {
         tickline::start();
     }
+    if ending == "shapes" {
+        return shapes::compare();
+    }
     let _step = step!("main", 0);
     work(&ending);
     drop(span!("last"));
 }
+
+mod shapes;

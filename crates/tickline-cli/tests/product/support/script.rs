@@ -101,7 +101,8 @@ impl Script {
             ..Header::default()
         });
         for chunk in self.records.chunks(500) {
-            let mut encoder = Encoder::new(ChunkHead { reading: reading(chunk.last().unwrap().0), restated: false });
+            let mut encoder =
+                Encoder::new(ChunkHead { reading: reading(chunk.last().unwrap().0), ..ChunkHead::default() });
             chunk.iter().for_each(|(at, record)| encoder.push(*at, record));
             bytes.extend(encoder.finish());
         }

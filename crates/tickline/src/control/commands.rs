@@ -1,0 +1,69 @@
+//! What the `tickline` command asks of running processes, and what they answer. `store::mailbox` carries it.
+
+#![allow(missing_docs, reason = "shared with the command only")]
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    Status,
+    /// With keys and values that hold until the capture ends.
+    Start(Vec<(String, String)>),
+    Stop,
+    /// With the reason.
+    Snapshot(String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub label: String,
+    pub host: String,
+    pub pid: u32,
+    /// Why it did not obey.
+    pub refusal: Option<String>,
+    /// Where a snapshot is being written.
+    pub snapshot: Option<String>,
+    pub settings: Vec<SettingStatus>,
+    pub capture: Option<CaptureStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SettingStatus {
+    pub key: String,
+    pub value: String,
+    pub source: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CaptureStatus {
+    pub folder: String,
+    pub seconds: f64,
+    pub events: u64,
+    pub events_per_second: f64,
+    pub lost_events: u64,
+    pub disk_bytes: u64,
+    pub disk_share_bytes: u64,
+    /// Why nothing is being written.
+    pub failure: Option<String>,
+    /// Causes of incidents that were marked in the recording, and not saved apart.
+    pub incidents_not_saved: u64,
+    pub unavailable: Vec<String>,
+    pub threads: Vec<ThreadStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ThreadStatus {
+    pub name: String,
+    /// `None` for the futures and detached spans.
+    pub tid: Option<u32>,
+    /// Oldest first. Of very many, the oldest and the newest.
+    pub open: Vec<SpanStatus>,
+    pub open_count: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SpanStatus {
+    pub name: String,
+    pub location: String,
+    pub age_ms: f64,
+}

@@ -1,0 +1,13 @@
+//! What a serving thread does: it passes a site's gate, reads the clock, and stores an entry in its ring.
+
+pub(crate) mod entry;
+pub(crate) mod local;
+pub(crate) mod meter;
+pub(crate) mod names;
+pub(crate) mod nvtx;
+pub(crate) mod recorder;
+pub(crate) mod ring;
+pub(crate) mod scope;
+pub(crate) mod site;
+pub(crate) mod step_rules;
+mod sync;

@@ -1,0 +1,49 @@
+//! Shared libraries: those of others, and the one that holds this code.
+
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+
+/// A library that stays loaded.
+pub(crate) struct Library(*mut c_void);
+
+impl Library {
+    pub(crate) fn open(name: &OsStr) -> Result<Self, String> {
+        let name = CString::new(name.as_bytes()).map_err(|error| error.to_string())?;
+        // SAFETY: the name ends in NUL. The library is one that the user's settings ask for.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+        if handle.is_null() { Err(take_error()) } else { Ok(Self(handle)) }
+    }
+
+    /// # Safety
+    ///
+    /// `F` must be a pointer to a function with the symbol's signature.
+    pub(crate) unsafe fn function<F>(&self, name: &CStr) -> Result<F, String> {
+        // SAFETY: the handle is open and the name ends in NUL. The caller vouches for the type.
+        unsafe {
+            let address = libc::dlsym(self.0, name.as_ptr());
+            if address.is_null() { Err(take_error()) } else { Ok(std::mem::transmute_copy(&address)) }
+        }
+    }
+}
+
+/// Makes `dlclose` leave this code in memory, since threads and hooks are about to depend on it. A program's own executable
+/// needs no such care, and is not found by this.
+pub(crate) fn stay_loaded() {
+    // SAFETY: all zeros are a valid `Dl_info`, and the name that `dladdr` gives ends in NUL. Nothing is loaded.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(stay_loaded as *const c_void, &mut found) != 0
+            && !found.dli_fname.is_null()
+            && libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE).is_null()
+        {
+            take_error();
+        }
+    }
+}
+
+/// The host must not find an error of ours when it next asks for its own.
+fn take_error() -> String {
+    // SAFETY: the result is null, or text that lasts until this thread's next such call.
+    unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()) }
+        .unwrap_or_default()
+}
