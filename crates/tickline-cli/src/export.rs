@@ -1,18 +1,23 @@
 //! `tickline export`.
 
+use std::fs::File;
 use std::num::NonZero;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tickline_export::{Foreign, Job};
-use tickline_timeline::{Cut, Interval, TRACE_FILE, Timeline, chrome};
+use tickline_export::{Job, OtherTraces, is_perfetto_export};
+use tickline_format::Segment;
+use tickline_report::check_replaceable;
+use tickline_timeline::{Capture, Cut, Interval, TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
 use crate::terminal::{self, note};
 
+/// `chrome://tracing` and DevTools cannot open a file of much more than twice this.
+const PART_BYTES: u64 = 256 << 20;
 /// speedscope's import takes time with the square of a thread's slices: about a minute at this size.
-const PART_BYTES: u64 = 32 << 20;
+const SPEEDSCOPE_BYTES: u64 = 32 << 20;
 
 const STANDARD_OUTPUT: &str = "/dev/stdout";
 
@@ -30,13 +35,14 @@ pub(crate) struct Export {
     /// The format of the trace
     #[arg(long, default_value = "chrome")]
     format: Format,
-    /// Merge a trace of torch.profiler, plain or gzip, into one file with the recordings; may be given several times
+    /// Merge a trace of torch.profiler or VizTracer, plain or gzip, into one file with the recordings; may be given several times
     #[arg(long, value_name = "FILE", conflicts_with = "part_size")]
     with: Vec<PathBuf>,
     /// How many processes to read at once [default: the number of cores, up to 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// Go on in FILE.part2.json and so on where a file would pass this size [default: 32MiB]
+    /// Go on in FILE.part2.json and so on where a file would pass this size; speedscope needs about 32MiB
+    /// [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = part_size)]
     part_size: Option<u64>,
     /// Keep only this request, and the steps that served it
@@ -83,6 +89,20 @@ pub(crate) fn output_path(text: &str) -> Result<PathBuf, &'static str> {
     }
     let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
     has_folder.then_some(path).ok_or("its folder does not exist")
+}
+
+/// A recording cannot be made again, so no output may replace one or pass for a part of one.
+pub(crate) fn refuse_recording(path: &Path) -> Result<()> {
+    let is_named_so = |path: &Path| path.file_name().is_some_and(Capture::is_segment);
+    let reads_as_one = || {
+        let opened = File::open(path).map(Segment::open);
+        matches!(opened, Ok(Ok(_) | Err(tickline_format::Error::NewerVersion(_))))
+    };
+    let is_recording = is_named_so(path)
+        || path.canonicalize().is_ok_and(|real| is_named_so(&real))
+        || (path.is_file() && reads_as_one());
+    ensure!(!is_recording, "{} is a recording, or is named like one; choose another output", path.display());
+    Ok(())
 }
 
 pub(crate) fn usable_cores() -> usize {
@@ -142,35 +162,48 @@ impl Export {
         Ok(())
     }
 
-    fn path(&self, is_cut: bool) -> PathBuf {
-        let name = self.format.default_name(is_cut);
-        match &self.output {
-            None => self.input.home().join(name),
-            Some(folder) if folder.is_dir() && self.format != Format::Parquet => folder.join(name),
-            Some(path) => path.clone(),
+    /// A file that the user has named may be replaced. One that has the default name may only if Tickline wrote it.
+    fn path(&self, is_cut: bool) -> Result<PathBuf> {
+        let folder = match &self.output {
+            None => self.input.home(),
+            Some(folder) if folder.is_dir() && self.format != Format::Parquet => folder.clone(),
+            Some(path) => {
+                refuse_recording(path)?;
+                return Ok(path.clone());
+            }
+        };
+        let path = folder.join(self.format.default_name(is_cut));
+        match self.format {
+            Format::Chrome => check_replaceable(&path, chrome::is_trace)?,
+            Format::Perfetto => check_replaceable(&path, is_perfetto_export)?,
+            // It is a folder, and each table in it is checked as it is begun.
+            Format::Parquet => {}
         }
+        Ok(path)
     }
 
     pub(crate) fn run(&self) -> Result<()> {
         self.check_options()?;
         let mut timeline = self.input.timeline()?;
-        let foreign = Foreign::read(&self.with, &timeline)?;
+        let others = OtherTraces::read(&self.with, &timeline)?;
         let cut = self.cut(&timeline)?;
         if cut.is_none() {
-            foreign.make_room(&mut timeline);
+            others.make_room(&mut timeline);
         }
-        let path = self.path(cut.is_some());
+        let path = self.path(cut.is_some())?;
         let job = Job { timeline: &timeline, cut, threads: self.threads.map_or_else(usable_cores, NonZero::get) };
         // Parts go by time, and the other trace comes after ours.
         let part_bytes = self.part_size.unwrap_or(if self.with.is_empty() { PART_BYTES } else { u64::MAX });
         let progress = terminal::progress(&timeline);
         let (written, summary) = match self.format {
-            Format::Chrome => job.chrome(&path, part_bytes, foreign, progress)?,
-            Format::Perfetto => job.perfetto(&path, foreign, progress)?,
+            Format::Chrome => job.chrome(&path, part_bytes, others, progress)?,
+            Format::Perfetto => job.perfetto(&path, others, progress)?,
             Format::Parquet => job.parquet(&path, progress)?,
         };
         terminal::warn(&summary.warnings);
-        timeline.clocks().iter().for_each(note);
+        for clock in timeline.clocks() {
+            note(clock);
+        }
         for lost in &summary.lost {
             note(format_args!("warning: {lost}"));
         }
@@ -180,7 +213,13 @@ impl Export {
             }
             _ => String::new(),
         };
-        note(format_args!("wrote {} ({} spans{rest})", path.display(), written.spans));
+        let is_large = path.metadata().is_ok_and(|file| file.len() > SPEEDSCOPE_BYTES);
+        let advice = if is_large && self.format == Format::Chrome && self.part_size.is_none() && self.with.is_empty() {
+            "; for speedscope, which needs minutes for so large a file, pass --part-size 32MiB"
+        } else {
+            ""
+        };
+        note(format_args!("wrote {} ({} spans{rest}){advice}", path.display(), written.spans));
         Ok(())
     }
 }

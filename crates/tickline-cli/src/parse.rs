@@ -5,9 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tickline_export::{Foreign, Job};
-use tickline_report::{Options, Report};
-use tickline_timeline::{TRACE_FILE, Timeline};
+use tickline_export::{Job, OtherTraces};
+use tickline_report::{Options, Report, check_replaceable};
+use tickline_timeline::{TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
 use crate::terminal::{self, Level, note};
@@ -63,17 +63,29 @@ impl Parse {
 
     fn write_all(&self, timeline: &Timeline) -> Result<()> {
         let folder = private_folder(&self.output_path)?;
+        let trace_path = folder.join(TRACE_FILE);
+        if self.format.contains(&Format::Json) {
+            check_replaceable(&trace_path, chrome::is_trace)?;
+        }
         let write_trace = || -> Result<_> {
             // There is room for one bar.
             let mut bar = (!self.format.contains(&Format::Csv)).then(|| terminal::progress(timeline));
-            let progress = |bytes| bar.iter_mut().for_each(|bar| bar(bytes));
+            let progress = |bytes| {
+                if let Some(bar) = &mut bar {
+                    bar(bytes);
+                }
+            };
             let job = Job { timeline, cut: None, threads: 1 };
-            Ok(job.chrome(&folder.join(TRACE_FILE), u64::MAX, Foreign::read(&[], timeline)?, progress)?.0.files)
+            Ok(job.chrome(&trace_path, u64::MAX, OtherTraces::default(), progress)?.0.files)
         };
         let (report, files) = std::thread::scope(|scope| -> Result<_> {
             let trace = self.format.contains(&Format::Json).then(|| scope.spawn(write_trace));
             let mut bar = self.format.contains(&Format::Csv).then(|| terminal::progress(timeline));
-            let report = Report::new(timeline, Options::default(), |bytes| bar.iter_mut().for_each(|bar| bar(bytes)))?;
+            let report = Report::new(timeline, Options::default(), |bytes| {
+                if let Some(bar) = &mut bar {
+                    bar(bytes);
+                }
+            })?;
             let mut files = Vec::new();
             if let Some(bar) = bar {
                 files = tickline_report::write_csv(timeline, &report, folder, bar)?;

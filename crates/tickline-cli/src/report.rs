@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use tickline_report::{Limits, Options, Scaling};
 use tickline_timeline::{AtomicFile, Timeline};
 
-use crate::export::output_path;
+use crate::export::{output_path, refuse_recording};
 use crate::input::Input;
 use crate::terminal::{self, note};
 
@@ -37,6 +37,9 @@ impl Report {
         let folders = self.goodput.extract_if(.., |word| std::path::Path::new(word).exists());
         self.input.paths.extend(folders.map(Into::into));
         let options = Options { warmup_steps: self.warmup, limits: limits(&self.goodput)? };
+        if let Some(path) = &self.html {
+            refuse_recording(path)?;
+        }
         let timeline = self.input.timeline()?;
         let report = tickline_report::Report::new(&timeline, options, terminal::progress(&timeline))?;
         terminal::warn(report.warnings());

@@ -22,8 +22,10 @@ pub(crate) fn limiter() -> Watcher {
     std::thread::spawn(|| inbox.into_iter().for_each(evict));
     let total = AtomicU64::new(0);
     Arc::new(move |file, bytes| {
-        if total.fetch_add(bytes, Relaxed) >= KEPT_BYTES {
-            let _ = file.try_clone().map(|file| stretches.send(file));
+        if total.fetch_add(bytes, Relaxed) >= KEPT_BYTES
+            && let Ok(file) = file.try_clone()
+        {
+            let _ = stretches.send(file);
         }
     })
 }

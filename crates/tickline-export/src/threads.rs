@@ -8,7 +8,7 @@ use std::time::Duration;
 use tickline_format::RequestKey;
 use tickline_timeline::{Arrow, Error, Process, Sample, Served, Sink, Slice, Summary, Timeline, Tokens};
 
-use crate::Job;
+use crate::job::Job;
 
 /// A thread waits once it is this far ahead of the slowest, in the timeline's time, for this many slices and chunks. So a
 /// part of a trace holds one stretch of all the processes, and few requests wait for another process's word.
@@ -30,7 +30,9 @@ pub(crate) fn walk<S: Sink + Send>(
         let count = |bytes| {
             let more = bytes - std::mem::replace(&mut counted, bytes);
             bytes_read.fetch_add(more, Relaxed);
-            let _ = progress.try_lock().map(|mut progress| progress(bytes_read.load(Relaxed)));
+            if let Ok(mut progress) = progress.try_lock() {
+                progress(bytes_read.load(Relaxed));
+            }
         };
         let pace = Pace { own, all: &reached, lead_events: 0 };
         match job.cut.clone() {

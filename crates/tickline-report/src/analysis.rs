@@ -3,19 +3,22 @@
 use std::collections::VecDeque;
 
 use serde::Serialize;
-use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
+use tickline_timeline::{Error, Sample, Sink, Slice, Timeline};
 
 use crate::bubbles::Bubbles;
 use crate::devices::{Devices, Use};
 use crate::explain::{Peers, Stalls};
+use crate::formatting::ms;
 use crate::hops::{Exposed, Hops};
+use crate::labels::Labels;
 use crate::names::{Names, Nature};
 use crate::ranks::Ranks;
-use crate::requests::{Requests, Tally, View};
+use crate::requests::{RequestRow, RequestSink};
 use crate::serving::{Limits, Totals};
 use crate::spans::Spans;
 use crate::steps::{Step, Steps};
-use crate::{Labels, ms};
+use crate::usage::SystemSample;
+use crate::warmup::Warmup;
 
 /// How long a step waits for the other ends of its transfers, and the most steps that do.
 const TRANSFER_PATIENCE_NS: u64 = 2_000_000_000;
@@ -36,29 +39,14 @@ pub(crate) struct StepRow {
     split: Option<Exposed>,
 }
 
-/// What takes the view that counts of each request.
-pub(crate) struct Outcomes {
-    pub(crate) totals: Totals,
-    pub(crate) stalls: Stalls,
-}
-
-impl Tally for Outcomes {
-    const NEEDS_EACH_CHUNK: bool = true;
-
-    fn add(&mut self, view: View) {
-        self.stalls.add_request(&view);
-        self.totals.add(view);
-    }
-}
-
 pub(crate) struct Analysis<'a> {
     timeline: &'a Timeline,
-    /// By run, the end of the warm-up.
-    from: Vec<u64>,
+    warmup: &'a Warmup,
     pub(crate) names: Names,
     pub(crate) spans: Spans,
     pub(crate) bubbles: Bubbles,
-    pub(crate) requests: Requests<Outcomes>,
+    pub(crate) totals: Totals,
+    pub(crate) stalls: Stalls,
     steps: Steps,
     has_transfers: bool,
     waiting: VecDeque<Step>,
@@ -76,12 +64,20 @@ pub(crate) struct OfSteps {
 }
 
 impl<'a> Analysis<'a> {
-    pub(crate) fn new(timeline: &'a Timeline, limits: Limits, from: Vec<u64>) -> Self {
-        let outcomes = Outcomes { totals: Totals::new(limits, from.clone()), stalls: Stalls::new(from.clone()) };
-        let requests = Requests::new(timeline.process_count(), outcomes);
-        let has_transfers = timeline.captures().any(|(capture, _)| capture.header.has_transfers);
-        let (names, spans, bubbles, steps, waiting, of_steps) = Default::default();
-        Self { timeline, from, names, spans, bubbles, requests, steps, has_transfers, waiting, of_steps }
+    pub(crate) fn new(timeline: &'a Timeline, limits: Limits, warmup: &'a Warmup) -> Self {
+        Self {
+            timeline,
+            warmup,
+            names: Names::default(),
+            spans: Spans::default(),
+            bubbles: Bubbles::default(),
+            totals: Totals::new(limits),
+            stalls: Stalls::default(),
+            steps: Steps::new(),
+            has_transfers: timeline.captures().any(|(capture, _)| capture.header.has_transfers),
+            waiting: VecDeque::new(),
+            of_steps: OfSteps::default(),
+        }
     }
 }
 
@@ -106,18 +102,23 @@ impl Sink for Analysis<'_> {
 
     #[inline(always)]
     fn slice(&mut self, slice: &Slice<'_>) {
-        if self.from.get(slice.process.run).is_some_and(|&from| slice.time.start < from) {
+        if !self.warmup.is_over(slice.process.run, slice.time.start) {
             return;
         }
-        let name = self.spans.add(slice, &mut self.names);
-        self.bubbles.add(slice);
-        if self.names[name].nature == Nature::Collecting {
-            self.requests.totals.stalls.add_collection(slice);
+        let name = self.names.add(slice);
+        self.spans.add(slice, name);
+        self.bubbles.add(slice, self.names[name].forward);
+        if self.names[name].nature == Nature::GarbageCollection {
+            self.stalls.add_collection(slice);
         }
-        slice.on_device.inspect(|facts| self.of_steps.devices.add(slice, facts));
-        slice.passage().inspect(|&passage| self.of_steps.hops.add(slice, passage));
+        if let Some(facts) = slice.on_device {
+            self.of_steps.devices.add(slice, facts);
+        }
+        if let Some(passage) = slice.passage() {
+            self.of_steps.hops.add(slice, passage);
+        }
         if let Some(step) = self.steps.add(slice, name, &self.names) {
-            self.requests.totals.stalls.add_step(step);
+            self.stalls.add_step(step);
             if self.has_transfers {
                 self.waiting.push_back(step.clone());
             } else {
@@ -127,24 +128,16 @@ impl Sink for Analysis<'_> {
     }
 
     fn sample(&mut self, sample: &Sample<'_>) {
-        self.of_steps.peers.add_sample(sample);
-    }
-
-    #[inline]
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        self.requests.add_chunk(chunk);
-    }
-
-    fn request(&mut self, request: &Served<'_>) {
-        self.requests.add(request);
+        if let Some(SystemSample::Throttled { ns }) = SystemSample::of(sample) {
+            self.of_steps.peers.add_throttling(sample.process.index, sample.at, ns);
+        }
     }
 
     fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.requests.settle(now);
         let is_due = |step: &Step| step.time.end.saturating_add(TRANSFER_PATIENCE_NS) <= now;
-        while let Some(is_full) = Some(self.waiting.len() > MAX_WAITING)
-            && let Some(mut step) = self.waiting.pop_front_if(|step| is_full || is_due(step))
-        {
+        loop {
+            let is_full = self.waiting.len() > MAX_WAITING;
+            let Some(mut step) = self.waiting.pop_front_if(|step| is_full || is_due(step)) else { break };
             let split = self.of_steps.hops.expose(&step);
             step.others_wait_ns = step.others_wait_ns.max(split.map_or(0, |split| split.waiting_ns()));
             self.of_steps.add(&step, split, &Labels { timeline: self.timeline, names: &self.names });
@@ -152,5 +145,18 @@ impl Sink for Analysis<'_> {
         self.of_steps.hops.settle(now);
         self.of_steps.ranks.settle(now);
         Ok(())
+    }
+}
+
+impl RequestSink for Analysis<'_> {
+    const NEEDS_CHUNKS: bool = true;
+
+    fn row(&mut self, row: RequestRow) {
+        if self.warmup.is_over(row.run, row.time.start) {
+            self.stalls.add_request(&row);
+            self.totals.add(&row);
+        } else {
+            self.totals.add_in_warmup(&row);
+        }
     }
 }

@@ -7,13 +7,10 @@ use tickline_format::StepRef;
 use tickline_timeline::{Outcome, Slice, entry};
 
 use crate::distribution::Distribution;
-use crate::ms;
-use crate::text::number;
+use crate::formatting::{ms, number};
+use crate::names::FORWARD_NAMES;
 
 const MOST_EXACT: usize = 100_000;
-
-/// What servers call a forward pass. Where several are recorded they nest, and the first here is the innermost.
-pub(crate) const FORWARD_NAMES: [&str; 3] = ["forward", "modelRunnerExec", "modelExec"];
 
 #[derive(Serialize)]
 pub(crate) struct Row {
@@ -49,7 +46,7 @@ impl LastPass {
 }
 
 /// Whether it is a step that sampling left out.
-#[inline(always)]
+#[inline]
 pub(crate) fn shows_sampling(slice: &Slice<'_>) -> bool {
     slice.as_step().is_some_and(|(_, is_sampled)| !is_sampled)
 }
@@ -70,10 +67,10 @@ pub(crate) struct Bubbles {
 }
 
 impl Bubbles {
-    #[inline(always)]
-    pub(crate) fn add(&mut self, slice: &Slice<'_>) {
-        let name = slice.name();
-        if let Some(kind) = FORWARD_NAMES.iter().position(|&forward| forward == name) {
+    /// `forward` is the place of its name in `FORWARD_NAMES`.
+    #[inline]
+    pub(crate) fn add(&mut self, slice: &Slice<'_>, forward: Option<usize>) {
+        if let Some(kind) = forward {
             self.add_pass(kind, slice);
         } else if shows_sampling(slice) {
             self.is_sampling = true;

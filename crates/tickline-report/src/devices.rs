@@ -7,8 +7,10 @@ use serde::Serialize;
 use tickline_timeline::{OnDevice, Outcome, Slice, entry};
 
 use crate::distribution::Distribution;
+use crate::formatting::ms;
+use crate::labels::Labels;
+use crate::names::NameId;
 use crate::steps::Step;
-use crate::{Labels, ms};
 
 const MOST_EXACT: usize = 20_000;
 
@@ -52,7 +54,7 @@ pub(crate) struct StepRow {
 pub(crate) struct Devices {
     /// Each with its errors.
     by_device: BTreeMap<(usize, Rc<str>), (DeviceRow, Distribution)>,
-    by_step: BTreeMap<(usize, u32), (u64, Use)>,
+    by_step: BTreeMap<(usize, NameId), (u64, Use)>,
     /// By process, when the work of its steps so far has ended.
     ends: Vec<u64>,
 }
@@ -66,8 +68,10 @@ impl Devices {
             None if slice.outcome == Outcome::Unfinished => row.unfinished += 1,
             None => {
                 errors.add(facts.error_ns, MOST_EXACT);
-                (row.spans, row.offset_ns) = (row.spans + 1, Some(facts.offset_ns));
-                (row.drift_ppm, row.drift_error_ppm) = facts.drift_ppm.map(|[drift, doubt]| (drift, doubt)).unzip();
+                row.spans += 1;
+                row.offset_ns = Some(facts.offset_ns);
+                row.drift_ppm = facts.drift_ppm.map(|[drift, _]| drift);
+                row.drift_error_ppm = facts.drift_ppm.map(|[_, doubt]| doubt);
             }
         }
     }
@@ -81,11 +85,12 @@ impl Devices {
         let mut gap = reached.saturating_sub(step.time.start.max(*earlier_end));
         for &(time, delay) in &work {
             gap += time.start.saturating_sub(reached);
-            (used.idle_ms, used.longest_gap_ms) =
-                (used.idle_ms + ms(gap as f64), used.longest_gap_ms.max(ms(gap as f64)));
+            used.idle_ms += ms(gap as f64);
+            used.longest_gap_ms = used.longest_gap_ms.max(ms(gap as f64));
             used.busy_ms += ms(time.end.saturating_sub(time.start.max(reached)) as f64);
             used.launch_delay_ms += ms(delay as f64) / work.len() as f64;
-            (gap, reached) = (0, reached.max(time.end));
+            gap = 0;
+            reached = reached.max(time.end);
         }
         *earlier_end = reached.max(*earlier_end);
         let (count, sums) = self.by_step.entry((step.process, step.name)).or_default();
@@ -105,7 +110,7 @@ impl Devices {
                 errors.figures().map(|it| (it.max / 1e3, it.percentiles[0] / 1e3)).unzip();
             DeviceRow { process: labels.process(process), device: device.to_string(), error_us, median_error_us, ..row }
         };
-        let step = |((process, name), (count, sums)): ((usize, u32), (u64, Use))| {
+        let step = |((process, name), (count, sums)): ((usize, NameId), (u64, Use))| {
             let [busy_ms, idle_ms, launch_delay_ms] =
                 [sums.busy_ms, sums.idle_ms, sums.launch_delay_ms].map(|sum| sum / count as f64);
             let each = Use { busy_ms, idle_ms, launch_delay_ms, ..sums };

@@ -1,5 +1,7 @@
 //! Percentiles in bounded memory: exact for as many values as there is room for, and within 0.1% beyond.
 
+use tickline_timeline::entry;
+
 /// Each power of two is split into 2^9 buckets, so a bucket's middle is within 2^-10 of all its values.
 const PRECISION_BITS: u32 = 9;
 /// Buckets are allocated in pages, so that a few outliers cost little.
@@ -31,7 +33,7 @@ pub(crate) struct Figures {
 
 pub(crate) const PERCENTILES: [f64; 4] = [50.0, 90.0, 99.0, 99.9];
 
-#[inline(always)]
+#[inline]
 fn bucket_of(value: u64) -> usize {
     let shift = (value | 1 << PRECISION_BITS).ilog2() - PRECISION_BITS;
     ((shift as usize) << PRECISION_BITS) + (value >> shift) as usize
@@ -69,7 +71,8 @@ impl Distribution {
     /// It stays exact while it has fewer than `most_exact` values.
     #[inline(always)]
     pub(crate) fn add(&mut self, value: u64, most_exact: usize) {
-        (self.min, self.max) = (if self.count == 0 { value } else { self.min.min(value) }, self.max.max(value));
+        self.min = if self.count == 0 { value } else { self.min.min(value) };
+        self.max = self.max.max(value);
         self.count += 1;
         self.sum = self.sum.saturating_add(value);
         self.sum_of_squares = self.sum_of_squares.saturating_add(u128::from(value).pow(2));
@@ -85,12 +88,17 @@ impl Distribution {
 
     pub(crate) fn merge(&mut self, other: &Self, most_exact: usize) {
         if other.pages.is_empty() {
-            return other.values.iter().for_each(|&value| self.add(value, most_exact));
+            for &value in &other.values {
+                self.add(value, most_exact);
+            }
+            return;
         }
         self.leave_exactness();
-        other.buckets().for_each(|(bucket, count)| self.count_in(bucket, count));
-        (self.min, self.max) =
-            (if self.count == 0 { other.min } else { self.min.min(other.min) }, self.max.max(other.max));
+        for (bucket, count) in other.buckets() {
+            self.count_in(bucket, count);
+        }
+        self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
+        self.max = self.max.max(other.max);
         self.count += other.count;
         self.sum = self.sum.saturating_add(other.sum);
         self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
@@ -98,12 +106,14 @@ impl Distribution {
 
     #[cold]
     fn leave_exactness(&mut self) {
-        std::mem::take(&mut self.values).into_iter().for_each(|value| self.count_in(bucket_of(value), 1));
+        for value in std::mem::take(&mut self.values) {
+            self.count_in(bucket_of(value), 1);
+        }
     }
 
-    #[inline(always)]
+    #[inline]
     fn count_in(&mut self, bucket: usize, count: u32) {
-        let page = match crate::entry(&mut self.pages, bucket / PAGE_BUCKETS) {
+        let page = match entry(&mut self.pages, bucket / PAGE_BUCKETS) {
             Some(page) => page,
             empty => empty.insert(Box::new([0; PAGE_BUCKETS])),
         };
@@ -123,7 +133,10 @@ impl Distribution {
             return value as f64;
         }
         let mut seen = 0;
-        let bucket = self.buckets().find(|&(_, count)| (seen += u64::from(count), seen > rank).1);
+        let bucket = self.buckets().find(|&(_, count)| {
+            seen += u64::from(count);
+            seen > rank
+        });
         bucket.map_or(f64::MAX, |(bucket, _)| middle_of(bucket)).clamp(self.min as f64, self.max as f64)
     }
 

@@ -7,8 +7,10 @@ use serde::Serialize;
 use tickline_timeline::Batch;
 
 use crate::distribution::Distribution;
+use crate::formatting::ms;
+use crate::labels::Labels;
+use crate::names::NameId;
 use crate::steps::Step;
-use crate::{Labels, ms};
 
 /// How long after one rank has ended a step the others may, and the most steps that wait for that.
 const PATIENCE_NS: u64 = 10_000_000_000;
@@ -19,7 +21,7 @@ const MAX_LISTED: usize = 10_000;
 const MAX_WORST: usize = 256;
 
 /// A run, a name and a number.
-type Key = (usize, u32, u64);
+type Key = (usize, NameId, u64);
 
 #[derive(Clone, Copy)]
 struct Share {
@@ -31,7 +33,7 @@ struct Share {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Straggle {
-    pub(crate) name: u32,
+    pub(crate) name: NameId,
     pub(crate) number: u64,
     pub(crate) process: usize,
     /// Over the median of the others.
@@ -72,7 +74,7 @@ pub(crate) struct StepStraggler {
 pub(crate) struct Ranks {
     waiting: HashMap<Key, Vec<Share>>,
     order: VecDeque<(u64, Key)>,
-    pub(crate) standings: BTreeMap<(u32, usize), Standing>,
+    pub(crate) standings: BTreeMap<(NameId, usize), Standing>,
     listed: Vec<Straggle>,
     pub(crate) worst: Vec<Straggle>,
 }
@@ -84,8 +86,10 @@ impl Ranks {
         if self.waiting.get(&key).is_some_and(|shares| shares.iter().any(|share| share.process == step.process)) {
             self.decide(key);
         }
-        let shares =
-            self.waiting.entry(key).or_insert_with(|| (self.order.push_back((step.time.end, key)), Vec::new()).1);
+        let shares = self.waiting.entry(key).or_insert_with(|| {
+            self.order.push_back((step.time.end, key));
+            Vec::new()
+        });
         shares.push(Share {
             process: step.process,
             own_ns: step.own_ns(),
@@ -106,34 +110,39 @@ impl Ranks {
         }
     }
 
-    fn decide(&mut self, key @ (_, name, number): Key) -> Option<()> {
+    fn decide(&mut self, key @ (_, name, number): Key) {
         // Replicas count their steps alike too, but have batches of their own and wait for nobody.
         let are_ranks = |shares: &Vec<Share>| {
             shares.iter().any(|it| it.wait_ns > 0) || shares.iter().all(|it| it.batch == shares[0].batch)
         };
-        let mut shares = self.waiting.remove(&key).filter(|shares| shares.len() > 1 && are_ranks(shares))?;
-        shares.iter().for_each(|share| self.standings.entry((name, share.process)).or_default().steps += 1);
+        let Some(mut shares) = self.waiting.remove(&key).filter(|shares| shares.len() > 1 && are_ranks(shares)) else {
+            return;
+        };
+        for share in &shares {
+            self.standings.entry((name, share.process)).or_default().steps += 1;
+        }
         shares.sort_unstable_by_key(|share| share.own_ns);
-        let last = shares.pop()?;
+        let Some(last) = shares.pop() else { return };
         let middle = shares[shares.len() / 2];
         let straggle = Straggle { name, number, process: last.process, lead_ns: last.own_ns - middle.own_ns };
-        let standing = self.standings.get_mut(&(name, last.process))?;
+        let standing = self.standings.entry((name, last.process)).or_default();
         standing.leads.add(straggle.lead_ns, MOST_EXACT);
         standing.others_ns.add(middle.own_ns, MOST_EXACT);
         standing.others_wait_ns.add(middle.wait_ns, MOST_EXACT);
         standing.last_number = number;
-        self.listed.extend((self.listed.len() < MAX_LISTED).then_some(straggle));
+        if self.listed.len() < MAX_LISTED {
+            self.listed.push(straggle);
+        }
         if self.worst.len() >= 2 * MAX_WORST {
             self.worst.sort_unstable_by_key(|it| std::cmp::Reverse(it.lead_ns));
             self.worst.truncate(MAX_WORST);
         }
         self.worst.push(straggle);
-        Some(())
     }
 
     /// The most often first.
     pub(crate) fn finish(self, labels: &Labels<'_>) -> (Vec<StragglerRow>, Vec<StepStraggler>) {
-        let row = |((name, process), mut standing): ((u32, usize), Standing)| {
+        let row = |((name, process), mut standing): ((NameId, usize), Standing)| {
             let leads = standing.leads.figures()?;
             let (step, process, straggled) = (labels.name(name), labels.process(process), standing.leads.count());
             let (median_lead_ms, max_lead_ms) = (ms(leads.percentiles[0]), ms(leads.max));

@@ -7,9 +7,8 @@ use tickline_format::Ending;
 use tickline_timeline::{Interval, entry};
 
 use crate::distribution::{Distribution, Figures};
-use crate::ms;
-use crate::requests::{Tally, View};
-use crate::rows::Latencies;
+use crate::formatting::ms;
+use crate::requests::{ChunkStatistics, Latencies, RequestRow};
 
 const MOST_EXACT: usize = 500_000;
 /// Rates are kept as whole numbers of this part of a token a second.
@@ -24,43 +23,87 @@ pub struct Limits {
     pub e2el: Option<f64>,
 }
 
-pub(crate) struct Metric {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Metric {
+    Ttft,
+    Tpot,
+    Itl,
+    E2el,
+    Queue,
+    Jitter,
+    ChunkSize,
+    SequenceRate,
+}
+
+impl Metric {
+    /// In the order of their numbers.
+    pub(crate) const ALL: [Self; 8] =
+        [Self::Ttft, Self::Tpot, Self::Itl, Self::E2el, Self::Queue, Self::Jitter, Self::ChunkSize, Self::SequenceRate];
+
     /// As in `mean_{key}`.
-    key: &'static str,
-    pub(crate) title: &'static str,
-    pub(crate) meaning: &'static str,
-    /// What the distribution's numbers are divided by.
-    scale: f64,
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Ttft => "ttft_ms",
+            Self::Tpot => "tpot_ms",
+            Self::Itl => "itl_ms",
+            Self::E2el => "e2el_ms",
+            Self::Queue => "queue_ms",
+            Self::Jitter => "jitter_ms",
+            Self::ChunkSize => "tokens_per_chunk",
+            Self::SequenceRate => "per_sequence_throughput",
+        }
+    }
+
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Ttft => "TTFT",
+            Self::Tpot => "TPOT",
+            Self::Itl => "ITL",
+            Self::E2el => "E2E",
+            Self::Queue => "queue",
+            Self::Jitter => "jitter",
+            Self::ChunkSize => "tokens a chunk",
+            Self::SequenceRate => "tokens/s a sequence",
+        }
+    }
+
+    pub(crate) fn meaning(self) -> &'static str {
+        match self {
+            Self::Ttft => "from a request's arrival to its first chunk",
+            Self::Tpot => "from a request's first chunk to its last, divided by its tokens after the first",
+            Self::Itl => "each gap between two chunks, of all requests together",
+            Self::E2el => "from a request's arrival to its last chunk",
+            Self::Queue => "from a request's arrival to its first step, or to RUNNING if that is earlier",
+            Self::Jitter => "how much each gap differs from the one before it",
+            Self::ChunkSize => "the size of each chunk",
+            Self::SequenceRate => "one request's output tokens over its end-to-end time; not the server's throughput",
+        }
+    }
+
+    pub(crate) fn is_time(self) -> bool {
+        !matches!(self, Self::ChunkSize | Self::SequenceRate)
+    }
+
+    /// What the numbers of its distribution are divided by.
+    fn scale(self) -> f64 {
+        match self {
+            Self::ChunkSize => 1.0,
+            Self::SequenceRate => RATE_SCALE,
+            _ => 1e6,
+        }
+    }
+
+    /// Its value for one request, if it is a latency that a request has once.
+    pub(crate) fn of(self, latencies: Latencies) -> Option<u64> {
+        match self {
+            Self::Ttft => latencies.ttft_ns,
+            Self::Tpot => latencies.tpot_ns,
+            Self::E2el => Some(latencies.e2el_ns),
+            Self::Queue => latencies.queue_ns,
+            Self::Itl | Self::Jitter | Self::ChunkSize | Self::SequenceRate => None,
+        }
+    }
 }
-
-const fn latency(key: &'static str, title: &'static str, meaning: &'static str) -> Metric {
-    Metric { key, title, meaning, scale: 1e6 }
-}
-
-pub(crate) const TTFT: usize = 0;
-const TPOT: usize = 1;
-pub(crate) const ITL: usize = 2;
-const E2EL: usize = 3;
-pub(crate) const QUEUE: usize = 4;
-const JITTER: usize = 5;
-const CHUNK: usize = 6;
-const RATE: usize = 7;
-
-pub(crate) const METRICS: [Metric; 8] = [
-    latency("ttft_ms", "TTFT, ms", "from a request's arrival to its first chunk"),
-    latency("tpot_ms", "TPOT, ms", "from a request's first chunk to its last, divided by its tokens after the first"),
-    latency("itl_ms", "ITL, ms", "each gap between two chunks, of all requests together"),
-    latency("e2el_ms", "E2E, ms", "from a request's arrival to its last chunk"),
-    latency("queue_ms", "queue, ms", "from a request's arrival to its first step, or to RUNNING if that is earlier"),
-    latency("jitter_ms", "jitter, ms", "how much each gap differs from the one before it"),
-    Metric { key: "tokens_per_chunk", title: "tokens a chunk", meaning: "the size of each chunk", scale: 1.0 },
-    Metric {
-        key: "per_sequence_throughput",
-        title: "tokens/s a sequence",
-        meaning: "one request's output tokens over its end-to-end time; not the server's throughput",
-        scale: RATE_SCALE,
-    },
-];
 
 pub(crate) const SERVER_SIDE: &str = "All figures are server-side: time in the network and the client is not in them.";
 
@@ -71,6 +114,8 @@ pub(crate) struct Counts {
     pub(crate) cancelled: u64,
     pub(crate) partly_seen: u64,
     pub(crate) in_warmup: u64,
+    /// Of the completed ones, those that have no latencies because another had their id.
+    pub(crate) duplicate_ids: u64,
     pub(crate) total_input_tokens: u64,
     pub(crate) total_output_tokens: u64,
 }
@@ -94,17 +139,22 @@ pub(crate) struct Serving {
     /// Why mean ITL and mean TPOT differ, if they do.
     pub(crate) itl_and_tpot: Vec<String>,
     meanings: BTreeMap<&'static str, &'static str>,
-    /// By `METRICS`, and in their units.
+    /// By `Metric`, and in their units.
     #[serde(skip)]
-    pub(crate) figures: [Option<Figures>; METRICS.len()],
+    figures: [Option<Figures>; Metric::ALL.len()],
     #[serde(skip)]
-    distributions: [Distribution; METRICS.len()],
+    distributions: [Distribution; Metric::ALL.len()],
 }
 
 impl Serving {
-    /// The values behind the metric with this key, in nanoseconds for a latency.
-    pub(crate) fn distribution(&self, key: &str) -> Option<&Distribution> {
-        METRICS.iter().position(|metric| metric.key == key).map(|index| &self.distributions[index])
+    /// The values behind a metric, in nanoseconds for a latency.
+    pub(crate) fn distribution(&self, metric: Metric) -> &Distribution {
+        &self.distributions[metric as usize]
+    }
+
+    /// In the metric's unit. `None` if it has no values.
+    pub(crate) fn figures(&self, metric: Metric) -> Option<Figures> {
+        self.figures[metric as usize]
     }
 }
 
@@ -119,14 +169,15 @@ struct Slowest {
 #[derive(Default)]
 pub(crate) struct Totals {
     limits: Limits,
-    /// This and the next two are by run, so that the time between runs counts for nothing.
-    warmup_ends: Vec<u64>,
+    /// These two are by run, so that the time between runs counts for nothing.
     whole: Vec<Option<Interval>>,
     seen: Vec<Option<Interval>>,
     seen_tokens: u64,
     counts: Counts,
     good: u64,
-    metrics: [Distribution; METRICS.len()],
+    metrics: [Distribution; Metric::ALL.len()],
+    /// The three metrics of chunks are here until the end.
+    chunks: ChunkStatistics,
     /// Of the requests that have a TPOT.
     tokens_after_first: u64,
     slowest: Option<Slowest>,
@@ -137,70 +188,85 @@ fn widen(all: &mut Option<Interval>, part: Interval) {
 }
 
 impl Totals {
-    pub(crate) fn new(limits: Limits, warmup_ends: Vec<u64>) -> Self {
-        Self { limits, warmup_ends, ..Self::default() }
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
     }
-}
 
-impl Tally for Totals {
-    const NEEDS_EACH_CHUNK: bool = true;
-
-    fn add(&mut self, view: View) {
-        let (counts, warmup_end) = (&mut self.counts, self.warmup_ends.get(view.run).copied().unwrap_or(0));
-        if view.time.start >= warmup_end {
-            self.seen_tokens = self.seen_tokens.saturating_add(view.output.tokens);
-            widen(entry(&mut self.seen, view.run), view.time);
+    pub(crate) fn add_in_warmup(&mut self, row: &RequestRow) {
+        if row.arrival.is_some() && row.ending.is_some() {
+            self.counts.in_warmup += 1;
+        } else {
+            self.counts.partly_seen += 1;
         }
-        let Some(((arrived, prompt_tokens), ending)) = view.arrival.zip(view.ending) else {
-            return counts.partly_seen += 1;
+    }
+
+    pub(crate) fn add(&mut self, row: &RequestRow) {
+        let tokens = row.output_tokens();
+        self.seen_tokens = self.seen_tokens.saturating_add(tokens);
+        widen(entry(&mut self.seen, row.run), row.time);
+        let counts = &mut self.counts;
+        let (Some(arrival), Some(ending)) = (row.arrival, row.ending) else {
+            counts.partly_seen += 1;
+            return;
         };
-        if arrived < warmup_end {
-            return counts.in_warmup += 1;
-        }
-        widen(entry(&mut self.whole, view.run), Interval { start: arrived.min(view.time.end), ..view.time });
+        widen(entry(&mut self.whole, row.run), Interval { start: arrival.at.min(row.time.end), ..row.time });
         match ending {
-            Ending::Failed => return counts.failed += 1,
-            Ending::Cancelled => return counts.cancelled += 1,
-            Ending::Finished => counts.completed += 1,
+            Ending::Failed => counts.failed += 1,
+            Ending::Cancelled => counts.cancelled += 1,
+            Ending::Finished => {
+                counts.completed += 1;
+                counts.duplicate_ids += u64::from(row.is_duplicate);
+                counts.total_input_tokens = counts.total_input_tokens.saturating_add(arrival.prompt_tokens);
+                counts.total_output_tokens = counts.total_output_tokens.saturating_add(tokens);
+            }
         }
-        let (output, tokens) = (&view.output, view.output.tokens);
-        counts.total_input_tokens = counts.total_input_tokens.saturating_add(prompt_tokens);
-        counts.total_output_tokens = counts.total_output_tokens.saturating_add(tokens);
+        if let Some(latencies) = row.latencies() {
+            self.add_latencies(row, latencies);
+        }
+    }
 
-        let Latencies { ttft_ns: ttft, tpot_ns: tpot, e2el_ns: e2el, queue_ns: queue } = Latencies::new(&view, arrived);
-        let rate = (tokens > 0 && e2el > 0).then(|| (tokens as f64 * 1e9 * RATE_SCALE / e2el as f64).round() as u64);
-        for (metric, value) in [(TTFT, ttft), (TPOT, tpot), (E2EL, Some(e2el)), (QUEUE, queue), (RATE, rate)] {
-            value.inspect(|&value| self.metrics[metric].add(value, MOST_EXACT));
+    fn add_latencies(&mut self, row: &RequestRow, latencies: Latencies) {
+        let Latencies { ttft_ns, tpot_ns, e2el_ns, .. } = latencies;
+        let tokens = row.output_tokens();
+        for metric in Metric::ALL {
+            if let Some(ns) = metric.of(latencies) {
+                self.metrics[metric as usize].add(ns, MOST_EXACT);
+            }
         }
-        for (metric, values) in [(ITL, &output.gaps), (JITTER, &output.jitter), (CHUNK, &output.chunk_tokens)] {
-            self.metrics[metric].merge(values, MOST_EXACT);
+        if tokens > 0 && e2el_ns > 0 {
+            let rate = (tokens as f64 * 1e9 * RATE_SCALE / e2el_ns as f64).round() as u64;
+            self.metrics[Metric::SequenceRate as usize].add(rate, MOST_EXACT);
         }
+        self.chunks.add(&row.output, MOST_EXACT);
 
         let is_within =
             |limit: Option<f64>, ns: Option<u64>| limit.is_none_or(|limit| ms(ns.unwrap_or(0) as f64) <= limit);
         self.good += u64::from(
-            is_within(self.limits.ttft, ttft)
-                && is_within(self.limits.tpot, tpot)
-                && is_within(self.limits.e2el, Some(e2el)),
+            is_within(self.limits.ttft, ttft_ns)
+                && is_within(self.limits.tpot, tpot_ns)
+                && is_within(self.limits.e2el, Some(e2el_ns)),
         );
-        if let Some(tpot_ns) = tpot {
+        if let Some(tpot_ns) = tpot_ns {
             self.tokens_after_first = self.tokens_after_first.saturating_add(tokens - 1);
             if self.slowest.as_ref().is_none_or(|slowest| slowest.tpot_ns < tpot_ns) {
-                self.slowest = Some(Slowest { longest_gap_ns: output.gaps.max(), id: view.id, tpot_ns, tokens });
+                let longest_gap_ns = row.output.longest_gap.duration();
+                self.slowest = Some(Slowest { id: row.id.clone(), tpot_ns, tokens, longest_gap_ns });
             }
         }
     }
-}
 
-impl Totals {
     pub(crate) fn finish(mut self) -> Option<Serving> {
         if self.seen.is_empty() && self.counts.partly_seen + self.counts.in_warmup == 0 {
             return None;
         }
+        let chunks = std::mem::take(&mut self.chunks);
+        self.metrics[Metric::Itl as usize] = chunks.gaps;
+        self.metrics[Metric::Jitter as usize] = chunks.jitter;
+        self.metrics[Metric::ChunkSize as usize] = chunks.sizes;
         let mut figures = self.metrics.each_mut().map(Distribution::figures);
         let itl_and_tpot = self.explain(&figures).unwrap_or_default();
         let mut by_key = BTreeMap::new();
-        for (metric, figures) in METRICS.iter().zip(&mut figures) {
+        for (metric, figures) in Metric::ALL.into_iter().zip(&mut figures) {
             // Where there are no values, vLLM gives zeros.
             let mut scaled = figures.unwrap_or_default();
             let Figures { mean, std, percentiles: [median, p90, p99, p999], max, .. } = &mut scaled;
@@ -213,8 +279,8 @@ impl Totals {
                 ("p99.9", p999),
                 ("max", max),
             ] {
-                *value /= metric.scale;
-                by_key.insert(format!("{prefix}_{}", metric.key), *value);
+                *value /= metric.scale();
+                by_key.insert(format!("{prefix}_{}", metric.key()), *value);
             }
             *figures = figures.and(Some(scaled));
         }
@@ -236,7 +302,11 @@ impl Totals {
             goodput_limits_ms: self.limits,
             exact: figures.iter().flatten().all(|figures| figures.is_exact),
             itl_and_tpot,
-            meanings: METRICS.iter().map(|metric| (metric.key, metric.meaning)).chain([("all", SERVER_SIDE)]).collect(),
+            meanings: Metric::ALL
+                .into_iter()
+                .map(|metric| (metric.key(), metric.meaning()))
+                .chain([("all", SERVER_SIDE)])
+                .collect(),
             figures,
             distributions: self.metrics,
         })
@@ -245,13 +315,14 @@ impl Totals {
     /// Mean TPOT weighs each request alike, and mean ITL each gap. Between them lies the mean that weighs each token, so
     /// the difference splits exactly into a part for short requests and a part for the size of chunks.
     fn explain(&self, figures: &[Option<Figures>]) -> Option<Vec<String>> {
-        let (itl, tpot, slowest) = (ms(figures[ITL]?.mean), ms(figures[TPOT]?.mean), self.slowest.as_ref()?);
+        let (itl, tpot, slowest) =
+            (ms(figures[Metric::Itl as usize]?.mean), ms(figures[Metric::Tpot as usize]?.mean), self.slowest.as_ref()?);
         let differs = |a: f64, b: f64, by: f64| (a - b).abs() > by * a.min(b);
         if !differs(itl, tpot, 0.1) {
             return None;
         }
-        let (gaps, tokens) = (self.metrics[ITL].count() as f64, self.tokens_after_first as f64);
-        let by_token = ms(self.metrics[ITL].sum() as f64) / tokens;
+        let (gaps, tokens) = (self.metrics[Metric::Itl as usize].count() as f64, self.tokens_after_first as f64);
+        let by_token = ms(self.metrics[Metric::Itl as usize].sum() as f64) / tokens;
         let mut lines = vec![format!(
             "Mean ITL is {itl:.3} ms and mean TPOT {tpot:.3} ms. A token took {by_token:.3} ms on average."
         )];
@@ -262,7 +333,7 @@ impl Totals {
                 tpot - by_token,
                 slowest.id,
                 slowest.tokens,
-                tokens / self.metrics[TPOT].count() as f64 + 1.0,
+                tokens / self.metrics[Metric::Tpot as usize].count() as f64 + 1.0,
                 ms(slowest.tpot_ns as f64),
                 ms(slowest.longest_gap_ns as f64),
             ));

@@ -1,13 +1,12 @@
 //! Gathers what happened in each step, for the analyses that compare steps.
 
-use foldhash::HashMap;
-use tickline_format::{SiteKind, StepRef, Usage};
+use tickline_format::SiteKind;
 use tickline_timeline::{Batch, Interval, Outcome, Slice, entry};
 
-use crate::names::{Names, Nature};
+use crate::names::{NameId, Names, Nature};
+use crate::step_join::{Found, StepJoin};
+use crate::usage::ThreadUsage;
 
-/// Past so many, what waits for its step's end came after that end.
-const MAX_OPEN: usize = 4096;
 /// The most pieces of device work in a step that are told apart.
 const MAX_WORK: usize = 65_536;
 
@@ -20,18 +19,18 @@ pub(crate) struct Step {
     pub(crate) process: usize,
     pub(crate) thread: u32,
     pub(crate) run: usize,
-    pub(crate) name: u32,
+    pub(crate) name: NameId,
     pub(crate) number: u64,
     pub(crate) time: Interval,
     pub(crate) is_sampled: bool,
     /// Its spans were recorded.
     pub(crate) has_inside: bool,
-    pub(crate) usage: Usage,
+    pub(crate) usage: ThreadUsage,
     pub(crate) batch: Batch,
     /// It takes in prompts, by its members or its name.
     pub(crate) is_prefill: bool,
     /// By name, the self time of its spans, and under its own name its own.
-    pub(crate) parts: Vec<(u32, u64)>,
+    pub(crate) parts: Vec<(NameId, u64)>,
     pub(crate) device_wait_ns: u64,
     /// In the spans of collectives, or waiting for transfers.
     pub(crate) others_wait_ns: u64,
@@ -39,92 +38,92 @@ pub(crate) struct Step {
     pub(crate) work: Vec<(Interval, u64)>,
 }
 
-/// The process of a step, and the step.
-type Key = (usize, StepRef);
-
+/// As in `Step`, while it is open.
 #[derive(Default)]
+struct Inside {
+    parts: Vec<(NameId, u64)>,
+    others_wait_ns: u64,
+    work: Vec<(Interval, u64)>,
+}
+
+impl Inside {
+    /// `place` is where the name was last in some step's `parts`.
+    #[inline]
+    fn add_part(&mut self, name: NameId, ns: u64, place: &mut usize) {
+        match self.parts.get_mut(*place) {
+            Some((other, total)) if *other == name => *total = total.saturating_add(ns),
+            _ => *place = self.add_new_part(name, ns),
+        }
+    }
+
+    /// Steps that take turns may list a name twice, and `Step::part` adds those up.
+    fn add_new_part(&mut self, name: NameId, ns: u64) -> usize {
+        if self.parts.len() == self.parts.capacity() {
+            tidy(&mut self.parts);
+            self.parts.reserve(self.parts.len());
+        }
+        self.parts.push((name, ns));
+        self.parts.len() - 1
+    }
+}
+
 pub(crate) struct Steps {
-    /// The step that was added to last is out of `open`, so that reaching it costs nothing.
-    key: Option<Key>,
-    current: Step,
-    open: HashMap<Key, Step>,
-    /// By name, where it was last in some step's `parts`.
+    /// What ends after its step is no part of it, so no ended step is remembered.
+    join: StepJoin<Inside, ()>,
+    /// By name, for `Inside::add_part`.
     places: Vec<usize>,
     ended: Step,
 }
 
 impl Steps {
+    pub(crate) fn new() -> Self {
+        Self { join: StepJoin::new(0), places: Vec::new(), ended: Step::default() }
+    }
+
     /// Returns the step that the slice is, if it is a whole one.
     #[inline(always)]
-    pub(crate) fn add(&mut self, slice: &Slice<'_>, name: u32, names: &Names) -> Option<&Step> {
-        if let Some(step) = slice.step {
-            self.add_inside((slice.step_process, step), slice, name, names);
+    pub(crate) fn add(&mut self, slice: &Slice<'_>, name: NameId, names: &Names) -> Option<&Step> {
+        if let Some(Found::Open(inside)) = self.join.step_of(slice) {
+            if let Some(on_device) = slice.on_device {
+                if slice.outcome == Outcome::Ended && inside.work.len() < MAX_WORK {
+                    inside.work.push((slice.time, on_device.launch_delay_ns));
+                }
+            } else {
+                let ns = if slice.site.kind == SiteKind::Step { slice.time.duration() } else { slice.self_ns };
+                if names[name].nature == Nature::Communication {
+                    inside.others_wait_ns = inside.others_wait_ns.saturating_add(ns);
+                }
+                inside.add_part(name, ns, entry(&mut self.places, name.index()));
+            }
+            if self.join.is_full() {
+                drop(self.join.take_open());
+            }
         }
         if slice.site.kind == SiteKind::Step { self.end(slice, name, names) } else { None }
     }
 
-    #[inline(always)]
-    fn add_inside(&mut self, key: Key, slice: &Slice<'_>, name: u32, names: &Names) {
-        if self.key != Some(key) {
-            self.switch(key);
-        }
-        if let Some(on_device) = slice.on_device {
-            let is_whole = slice.outcome == Outcome::Ended && self.current.work.len() < MAX_WORK;
-            return self.current.work.extend(is_whole.then_some((slice.time, on_device.launch_delay_ns)));
-        }
-        let ns = if slice.site.kind == SiteKind::Step { slice.time.duration() } else { slice.self_ns };
-        if names[name].nature == Nature::Communicating {
-            self.current.others_wait_ns = self.current.others_wait_ns.saturating_add(ns);
-        }
-        self.add_part(name, ns);
-    }
-
-    #[inline(always)]
-    fn add_part(&mut self, name: u32, ns: u64) {
-        let (parts, place) = (&mut self.current.parts, entry(&mut self.places, name as usize));
-        match parts.get_mut(*place) {
-            Some((other, total)) if *other == name => *total = total.saturating_add(ns),
-            // Steps that take turns may list a name twice, and `part` adds those up.
-            _ => {
-                *place = parts.len();
-                parts.push((name, ns));
-            }
-        }
-    }
-
     #[inline(never)]
-    fn switch(&mut self, key: Key) {
-        if let Some(earlier) = self.key.replace(key) {
-            if self.open.len() >= MAX_OPEN {
-                self.open.clear();
-            }
-            self.current.tidy();
-            self.open.insert(earlier, std::mem::take(&mut self.current));
-        }
-        if !self.open.is_empty()
-            && let Some(step) = self.open.remove(&key)
-        {
-            self.current = step;
-        }
-    }
-
-    #[inline(never)]
-    fn end(&mut self, slice: &Slice<'_>, name: u32, names: &Names) -> Option<&Step> {
+    fn end(&mut self, slice: &Slice<'_>, name: NameId, names: &Names) -> Option<&Step> {
         let (own, is_sampled) = slice.as_step()?;
-        if self.key != Some((slice.process.index, own)) {
-            self.switch((slice.process.index, own));
-        }
-        self.add_part(name, slice.self_ns);
-        // The two take turns, so that their lists are used again.
-        std::mem::swap(&mut self.current, &mut self.ended);
-        let (next, step) = (&mut self.current, &mut self.ended);
-        next.parts.clear();
-        next.work.clear();
-        (next.others_wait_ns, self.key) = (0, None);
-
-        (step.process, step.run, step.name, step.number) = (slice.process.index, slice.process.run, name, own.number);
-        (step.time, step.is_sampled, step.has_inside) = (slice.time, is_sampled, is_sampled || slice.is_kept);
-        (step.usage, step.batch, step.thread) = (slice.usage.copied().unwrap_or_default(), slice.batch, slice.thread);
+        let step = &mut self.ended;
+        step.parts.clear();
+        step.work.clear();
+        self.join.end(slice, (), |inside, ()| {
+            inside.add_part(name, slice.self_ns, entry(&mut self.places, name.index()));
+            std::mem::swap(&mut inside.parts, &mut step.parts);
+            std::mem::swap(&mut inside.work, &mut step.work);
+            step.others_wait_ns = std::mem::take(&mut inside.others_wait_ns);
+        });
+        step.process = slice.process.index;
+        step.thread = slice.thread;
+        step.run = slice.process.run;
+        step.name = name;
+        step.number = own.number;
+        step.time = slice.time;
+        step.is_sampled = is_sampled;
+        step.has_inside = is_sampled || slice.is_kept;
+        step.usage = slice.usage.into();
+        step.batch = slice.batch;
         step.device_wait_ns = slice.device_wait.map_or(0, |(ns, _)| ns);
         step.is_prefill = step.batch.prefill_tokens > 0 || names[name].is_prefill;
         if step.batch.size == 0 || (step.is_prefill && step.batch.prefill_tokens == 0) {
@@ -142,19 +141,24 @@ impl Steps {
 }
 
 impl Step {
-    pub(crate) fn part(&self, name: u32) -> u64 {
+    pub(crate) fn part(&self, name: NameId) -> u64 {
         self.parts.iter().filter(|part| part.0 == name).fold(0, |sum, part| sum.saturating_add(part.1))
-    }
-
-    /// Lists each name once.
-    pub(crate) fn tidy(&mut self) {
-        self.parts.sort_unstable();
-        self.parts
-            .dedup_by(|later, earlier| later.0 == earlier.0 && (earlier.1 = earlier.1.saturating_add(later.1), true).1);
     }
 
     /// What it did itself, and did not wait for other processes.
     pub(crate) fn own_ns(&self) -> u64 {
         self.time.duration().saturating_sub(self.others_wait_ns)
     }
+}
+
+/// Lists each name once.
+pub(crate) fn tidy(parts: &mut Vec<(NameId, u64)>) {
+    parts.sort_unstable();
+    parts.dedup_by(|later, earlier| {
+        let is_same = later.0 == earlier.0;
+        if is_same {
+            earlier.1 = earlier.1.saturating_add(later.1);
+        }
+        is_same
+    });
 }

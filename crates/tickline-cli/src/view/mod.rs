@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use server::Server;
-use tickline_export::{Foreign, Job};
+use tickline_export::{Job, OtherTraces};
 use tickline_timeline::Capture;
 
 use crate::input::Input;
@@ -66,7 +66,7 @@ impl View {
         let (timeline, folder) = (self.input.timeline()?, tempfile::tempdir()?);
         let job = Job { timeline: &timeline, cut: None, threads: crate::export::usable_cores() };
         let path = folder.path().join("trace.pftrace");
-        let (_, summary) = job.perfetto(&path, Foreign::read(&[], &timeline)?, terminal::progress(&timeline))?;
+        let (_, summary) = job.perfetto(&path, OtherTraces::read(&[], &timeline)?, terminal::progress(&timeline))?;
         terminal::warn(&summary.warnings);
         Ok(File::open(path)?)
     }

@@ -43,6 +43,23 @@ fn export_writes_parts_that_each_stand_alone() {
 }
 
 #[test]
+fn a_large_export_is_one_file_with_a_word_about_speedscope() {
+    let program = Program::new(|_| {
+        for index in 0..10_000 {
+            drop(span!("work", text = "x".repeat(4000)));
+            if index % 1000 == 0 {
+                tickline::flush();
+            }
+        }
+    });
+    program.run(&[ON, ("TICKLINE_JSON", "0")]);
+    let run = program.tickline(&["export"]).succeeded();
+    let written = files(program.home.path(), ".json");
+    assert!(written.len() == 1 && written[0].metadata().unwrap().len() > 32 << 20);
+    assert!(run.stderr.contains("speedscope") && run.stderr.contains("--part-size 32MiB"));
+}
+
+#[test]
 fn export_writes_through_a_link_and_a_cut_leaves_the_whole_trace_alone() {
     let program = Program::new(|_| drop(span!("work")));
     let whole = program.run(&[ON]).trace_paths().remove(0);

@@ -21,14 +21,14 @@ pub(crate) fn rows(report: &Value) -> BTreeMap<&str, &Value> {
 }
 
 #[track_caller]
-fn assert_figures(found: &Value, expected: Value) {
+pub(crate) fn assert_figures(found: &Value, expected: Value) {
     for (key, expected) in expected.as_object().unwrap() {
         let (found, expected) = (found[key].as_f64().unwrap_or(f64::NAN), expected.as_f64().unwrap());
         assert!((found - expected).abs() < 1e-8, "{key} is {found}, not {expected}");
     }
 }
 
-fn saved(scripts: impl IntoIterator<Item = Script>) -> tempfile::TempDir {
+pub(crate) fn saved(scripts: impl IntoIterator<Item = Script>) -> tempfile::TempDir {
     let home = tempfile::tempdir().unwrap();
     scripts.into_iter().zip(1..).for_each(|(script, pid)| script.save(home.path(), pid));
     home
@@ -73,22 +73,6 @@ fn three_requests_give_the_figures_of_vllm() {
     ] {
         assert!(text.contains(expected), "{text}");
     }
-}
-
-#[test]
-fn a_request_that_several_processes_see_counts_once() {
-    let [mut router, mut first, mut second] = [(); 3].map(|()| Script::new());
-    router.request("shared", 0, 5, &[], 9000);
-    first.request("shared", 10, 5, &[(30, 1), (8000, 1)], 8000);
-    second.request("shared", 11, 5, &[(40, 1), (41, 1)], 41);
-    for (rank, delay) in [(&mut first, 0), (&mut second, 1)] {
-        rank.request("shared", 9100 + delay, 5, &[(9120, 3)], 9120);
-        rank.request("7", 100, 1, &[(120, 10)], 120);
-    }
-    let home = saved([router, first, second]);
-    let expected =
-        json!({"completed": 4, "total_output_tokens": 25, "mean_ttft_ms": 20, "max_itl_ms": 7970, "partly_seen": 0});
-    assert_figures(&report(home.path(), &[])["serving"], expected);
 }
 
 #[test]

@@ -38,7 +38,9 @@ impl Args for Annotations<'_> {
     fn list<'a>(&mut self, key: &'static str, items: impl Iterator<Item = Cow<'a, str>>) {
         self.0.message(event::DEBUG_ANNOTATIONS, |out| {
             out.text(annotation::NAME, key);
-            items.for_each(|item| out.message(annotation::ARRAY_VALUES, |out| out.text(annotation::STRING, &item)));
+            for item in items {
+                out.message(annotation::ARRAY_VALUES, |out| out.text(annotation::STRING, &item));
+            }
         });
     }
 }

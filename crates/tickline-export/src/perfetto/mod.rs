@@ -3,7 +3,10 @@
 mod args;
 mod proto;
 
+use std::fs::File;
 use std::hash::BuildHasher;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Mutex;
 
 use args::Annotations;
@@ -13,7 +16,7 @@ use proto::{Fields, annotation, event, interned, legacy_event, packet, process, 
 use tickline_format::SiteKind;
 use tickline_timeline::{Anchor, Arrow, AtomicFile, Error, Outcome, Process, Sample, Sink, Slice, entry};
 
-use crate::lock;
+use crate::shared::lock;
 
 /// Small enough to stay in the cache until the kernel has copied it.
 const BUFFER_BYTES: usize = 256 * 1024;
@@ -109,6 +112,23 @@ fn intern(out: &mut Vec<u8>, table: u32, iid: u64, text: &str) {
     });
 }
 
+/// The fields of the first packet of each sequence, after its id.
+fn opening(out: &mut Vec<u8>) {
+    out.number(packet::SEQUENCE_FLAGS, packet::FLAG_STATE_CLEARED);
+    out.message(packet::INTERNED_DATA, |out| intern(out, interned::ANNOTATION_NAMES, LOCATION_IID, "location"));
+}
+
+/// Whether Tickline wrote this Perfetto trace.
+pub fn is_perfetto_export(path: &Path) -> bool {
+    /// The packet's key and length, and the sequence's id.
+    const MAX_HEAD_BYTES: usize = 8;
+    let mut expected = Vec::new();
+    opening(&mut expected);
+    let mut start = vec![0; MAX_HEAD_BYTES + expected.len()];
+    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && start.windows(expected.len()).any(|bytes| bytes == expected)
+}
+
 fn shown(name: &str) -> &str {
     if name.is_empty() { "(unnamed)" } else { name }
 }
@@ -125,10 +145,7 @@ impl Sequence {
 
     #[cold]
     fn begin(process: &Process, out: &mut Vec<u8>) {
-        packet(out, process, |out| {
-            out.number(packet::SEQUENCE_FLAGS, packet::FLAG_STATE_CLEARED);
-            out.message(packet::INTERNED_DATA, |out| intern(out, interned::ANNOTATION_NAMES, LOCATION_IID, "location"));
-        });
+        packet(out, process, opening);
         describe_track(out, process, track_uuid(process, 0), |out| {
             out.message(track::PROCESS, |out| {
                 out.number(process::PID, process.pid.into());
@@ -190,8 +207,16 @@ fn describe_counter(out: &mut Vec<u8>, sample: &Sample<'_>) -> u64 {
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(file: &'a Mutex<AtomicFile>, base_ns: u64, seat: usize, seats: usize) -> Self {
-        let (buffer, sequences, spans, failure) = Default::default();
-        Self { file, buffer, base_ns, sequences, spans, next_flow: seat as u64 + 1, seats: seats as u64, failure }
+        Self {
+            file,
+            buffer: Vec::new(),
+            base_ns,
+            sequences: Vec::new(),
+            spans: 0,
+            next_flow: seat as u64 + 1,
+            seats: seats as u64,
+            failure: None,
+        }
     }
 
     /// Returns how many of the program's spans and steps it wrote.
@@ -278,13 +303,16 @@ impl Sink for Writer<'_> {
         let uuid = match counters.get_mut(name) {
             Some(latest) => {
                 if latest.at <= at {
-                    (latest.at, latest.value) = (at, value);
+                    latest.at = at;
+                    latest.value = value;
                 }
                 latest.uuid
             }
             None => {
                 let uuid = describe_counter(&mut self.buffer, sample);
-                counters.extend(has_room.then(|| (name.to_owned(), Counter { uuid, at, value })));
+                if has_room {
+                    counters.insert(name.to_owned(), Counter { uuid, at, value });
+                }
                 uuid
             }
         };
@@ -304,7 +332,9 @@ impl Sink for Writer<'_> {
         let mut counters: Vec<_> =
             std::mem::take(entry(&mut self.sequences, process.index)).counters.into_values().collect();
         counters.sort_unstable_by_key(|counter| counter.uuid);
-        counters.into_iter().for_each(|latest| self.counter(process, Counter { at: end.max(latest.at + 1), ..latest }));
+        for latest in counters {
+            self.counter(process, Counter { at: end.max(latest.at + 1), ..latest });
+        }
     }
 
     fn checkpoint(&mut self, _: u64) -> Result<(), Error> {

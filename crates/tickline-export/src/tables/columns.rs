@@ -50,7 +50,9 @@ impl Column for Vec<bool> {
     }
 
     fn drain(&mut self, to: Destination<'_>) -> Result<ColumnCloseResult> {
-        to.write::<BoolType>(self, None).inspect(|_| self.clear())
+        let written = to.write::<BoolType>(self, None);
+        self.clear();
+        written
     }
 }
 
@@ -59,7 +61,7 @@ impl Column for Vec<bool> {
 pub(super) struct Numbers(Vec<i64>);
 
 impl Numbers {
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, number: u64) {
         self.0.push(number.try_into().unwrap_or(i64::MAX));
     }
@@ -75,7 +77,9 @@ impl Column for Numbers {
     }
 
     fn drain(&mut self, to: Destination<'_>) -> Result<ColumnCloseResult> {
-        to.write::<Int64Type>(&self.0, None).inspect(|_| self.0.clear())
+        let written = to.write::<Int64Type>(&self.0, None);
+        self.0.clear();
+        written
     }
 }
 
@@ -86,10 +90,12 @@ pub(super) struct OptionalNumbers {
 }
 
 impl OptionalNumbers {
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, number: Option<u64>) {
         self.presence.push(number.is_some().into());
-        number.inspect(|&number| self.numbers.push(number));
+        if let Some(number) = number {
+            self.numbers.push(number);
+        }
     }
 }
 
@@ -116,7 +122,7 @@ pub(super) struct OptionalTexts {
 
 impl OptionalTexts {
     /// Adds what `write` appends, or a null if that is nothing.
-    #[inline(always)]
+    #[inline]
     pub(super) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         write(&mut self.bytes);

@@ -6,14 +6,16 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, Type};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::SchemaDescriptor;
+use tickline_report::check_replaceable;
 use tickline_timeline::{AtomicFile, Error};
 
 use super::columns::{Column, Destination};
-use crate::{failure, lock, unshare};
+use crate::shared::{failure, lock, unshare};
 
 /// A row group is written at either size. Each thread holds one of each table.
 const GROUP_ROWS: usize = 128 * 1024;
@@ -31,7 +33,7 @@ pub(super) trait Rows: Default {
     /// Of the texts that do not come from a site.
     fn text_bytes(&self) -> usize;
 
-    #[inline(always)]
+    #[inline]
     fn is_full(&self) -> bool {
         self.len() >= GROUP_ROWS || self.text_bytes() >= GROUP_TEXT_BYTES
     }
@@ -47,6 +49,7 @@ pub(super) struct File {
 impl File {
     pub(super) fn create<R: Rows>(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(R::TABLE).with_extension("parquet");
+        check_replaceable(&path, |path| is_table(path, R::TABLE))?;
         let lines: String = R::default().columns().iter().map(|(name, column)| column.declaration(name)).collect();
         let message = parse_message_type(&format!("message {} {{ {lines} }}", R::TABLE)).map_err(failure(&path))?;
         let schema = SchemaDescriptor::new(Arc::new(message));
@@ -82,6 +85,14 @@ impl File {
     pub(super) fn complete(self) -> Result<AtomicFile, Error> {
         unshare(self.writer).into_inner().map_err(failure(&self.path))
     }
+}
+
+/// Whether Tickline wrote this table. Other tools give the schema a name of their own.
+fn is_table(path: &Path, table: &str) -> bool {
+    let Ok(file) = std::fs::File::open(path) else { return false };
+    let Ok(metadata) = ParquetMetaDataReader::new().parse_and_finish(&file) else { return false };
+    let schema = metadata.file_metadata().schema_descr();
+    schema.name() == table && schema.columns().iter().any(|column| column.name() == "capture")
 }
 
 fn properties(schema: &SchemaDescriptor) -> WriterProperties {

@@ -31,7 +31,7 @@ impl Labels {
     }
 
     /// `key` is a small number that stands for the text until [`forget_keys`](Self::forget_keys).
-    #[inline(always)]
+    #[inline]
     pub(super) fn push_keyed<T: AsRef<str>>(&mut self, key: usize, text: impl FnOnce() -> T) {
         let index = match self.by_key.get(key) {
             Some(&Some(index)) => index,
@@ -65,7 +65,7 @@ impl Labels {
         index
     }
 
-    #[inline(always)]
+    #[inline]
     fn push_index(&mut self, index: u32) {
         match self.runs.last_mut() {
             Some((last, rows)) if *last == index => *rows += 1,

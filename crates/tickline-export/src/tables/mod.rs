@@ -10,16 +10,17 @@ mod slices;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use file::{File, Rows};
-use requests::Requests;
+use requests::RequestTable;
 use slices::{Spans, Steps};
 use tickline_format::RequestKey;
-use tickline_report::RequestRows;
+use tickline_report::{RequestRow, Requests};
 use tickline_timeline::{AtomicFile, Capture, Cut, Error, Outcome, Process, Served, Sink, Slice, Tokens};
 
-use crate::{Job, failure, lock};
+use crate::job::Job;
+use crate::shared::{failure, lock, unshare};
 
 /// What the threads share.
 pub(crate) struct Tables<'a> {
@@ -30,8 +31,8 @@ pub(crate) struct Tables<'a> {
     spans: File,
     steps: File,
     requests: File,
-    /// Which process's view of a request counts is decided among all of them.
-    request_rows: Mutex<(RequestRows, Requests)>,
+    /// A request may be seen by the processes of several threads.
+    request_rows: Mutex<(Requests<'a>, RequestTable)>,
 }
 
 impl<'a> Tables<'a> {
@@ -43,56 +44,59 @@ impl<'a> Tables<'a> {
             cut: job.cut.as_ref(),
             spans: File::create::<Spans>(folder)?,
             steps: File::create::<Steps>(folder)?,
-            requests: File::create::<Requests>(folder)?,
-            request_rows: Mutex::new((RequestRows::new(job.timeline), Requests::default())),
+            requests: File::create::<RequestTable>(folder)?,
+            request_rows: Mutex::new((Requests::new(job.timeline), RequestTable::default())),
         })
+    }
+
+    fn add_request(&self, row: &RequestRow, table: &mut RequestTable, failure: &mut Option<Error>) {
+        if self.cut.is_none_or(|cut| cut.holds_request(row.key, row.time)) {
+            table.push(row, self.captures[row.process].0, self.base_ns);
+            append_if_full(table, &self.requests, failure);
+        }
     }
 
     /// Adds the requests of which no process will say more, now that all have been read up to `now`.
     fn settle(&self, now: u64) -> Result<(), Error> {
-        let (rows, table) = &mut *lock(&self.request_rows);
-        rows.checkpoint(now)?;
-        for row in rows.ready().filter(|row| self.cut.is_none_or(|cut| cut.holds_request(row.key, row.time))) {
-            table.push(&row, self.captures[row.process].0, self.base_ns);
-            if table.is_full() {
-                self.requests.append(table)?;
-            }
-        }
-        Ok(())
+        let (requests, table) = &mut *lock(&self.request_rows);
+        let mut failure = None;
+        requests.settle(now, |row| self.add_request(&row, table, &mut failure));
+        failure.map_or(Ok(()), Err)
     }
 
     /// None of the files appears before all are complete.
-    pub(crate) fn publish(self) -> Result<Vec<PathBuf>, Error> {
+    pub(crate) fn publish(self, warnings: &mut Vec<String>) -> Result<Vec<PathBuf>, Error> {
         self.settle(u64::MAX)?;
-        self.requests.append(&mut lock(&self.request_rows).1)?;
+        let (requests, mut table) = unshare(self.request_rows);
+        warnings.extend(requests.warning());
+        self.requests.append(&mut table)?;
         let files = [self.spans.complete()?, self.steps.complete()?, self.requests.complete()?];
         files.into_iter().map(AtomicFile::publish).collect()
     }
 }
 
-/// A [`Tokens`] that waits for the lock, which is too dear to take for each.
-struct HeldChunk {
+/// [`Tokens`] that wait for the lock, which is too dear to take for each.
+struct HeldTokens {
     process: usize,
     slot: usize,
     key: RequestKey,
     at: u64,
-    tokens: u64,
+    count: u64,
 }
 
 /// One of the threads that write the tables.
-pub(crate) struct Writer<'a> {
-    tables: &'a Tables<'a>,
+pub(crate) struct Writer<'a, 'job> {
+    tables: &'a Tables<'job>,
     spans: Spans,
     steps: Steps,
-    chunks: Vec<HeldChunk>,
+    tokens: Vec<HeldTokens>,
     count: u64,
     failure: Option<Error>,
 }
 
-impl<'a> Writer<'a> {
-    pub(crate) fn new(tables: &'a Tables<'a>) -> Self {
-        let (spans, steps, chunks, count, failure) = Default::default();
-        Self { tables, spans, steps, chunks, count, failure }
+impl<'a, 'job> Writer<'a, 'job> {
+    pub(crate) fn new(tables: &'a Tables<'job>) -> Self {
+        Self { tables, spans: Spans::default(), steps: Steps::default(), tokens: Vec::new(), count: 0, failure: None }
     }
 
     /// Returns how many of the program's spans and steps it wrote.
@@ -102,16 +106,17 @@ impl<'a> Writer<'a> {
         Ok(self.count)
     }
 
-    fn hand_over(&mut self, request: Option<&Served<'_>>) {
-        let (rows, _) = &mut *lock(&self.tables.request_rows);
-        for HeldChunk { process, slot, key, at, tokens } in self.chunks.drain(..) {
-            rows.tokens(&Tokens { process: self.tables.captures[process].1, slot, key, at, count: tokens });
+    /// Takes the lock, and hands over the tokens that have waited for it.
+    fn lock_requests(&mut self) -> MutexGuard<'a, (Requests<'job>, RequestTable)> {
+        let mut shared = lock(&self.tables.request_rows);
+        for HeldTokens { process, slot, key, at, count } in self.tokens.drain(..) {
+            shared.0.add_tokens(&Tokens { process: self.tables.captures[process].1, slot, key, at, count });
         }
-        request.inspect(|request| rows.request(request));
+        shared
     }
 }
 
-#[inline(always)]
+#[inline]
 fn append_if_full(rows: &mut impl Rows, file: &File, first_failure: &mut Option<Error>) {
     if rows.is_full()
         && let Err(failure) = file.append(rows)
@@ -121,7 +126,7 @@ fn append_if_full(rows: &mut impl Rows, file: &File, first_failure: &mut Option<
     }
 }
 
-impl Sink for Writer<'_> {
+impl Sink for Writer<'_, '_> {
     #[inline]
     fn slice(&mut self, slice: &Slice<'_>) {
         if slice.request.is_some() {
@@ -138,17 +143,22 @@ impl Sink for Writer<'_> {
         self.count += u64::from(slice.outcome != Outcome::Moment && !slice.is_derived());
     }
 
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        let Tokens { process, slot, key, at, count: tokens } = *chunk;
-        self.chunks.push(HeldChunk { process: process.index, slot, key, at, tokens });
+    fn request_began(&mut self, process: &Process, request: RequestKey) {
+        self.lock_requests().0.begin(process, request);
+    }
+
+    fn tokens(&mut self, tokens: &Tokens<'_>) {
+        let Tokens { process, slot, key, at, count } = *tokens;
+        self.tokens.push(HeldTokens { process: process.index, slot, key, at, count });
     }
 
     fn request(&mut self, request: &Served<'_>) {
-        self.hand_over(Some(request));
+        let (requests, table) = &mut *self.lock_requests();
+        requests.end(request, |row| self.tables.add_request(&row, table, &mut self.failure));
     }
 
     fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.hand_over(None);
+        drop(self.lock_requests());
         self.failure.take().map_or_else(|| self.tables.settle(now), Err)
     }
 }

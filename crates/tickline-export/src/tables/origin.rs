@@ -15,7 +15,7 @@ pub(super) struct Origin {
 
 impl Origin {
     /// `index` is that of the capture's process.
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, index: usize, capture: &Capture) {
         self.host.push_keyed(index, || &capture.header.host);
         self.process.push_keyed(index, || &capture.header.label);

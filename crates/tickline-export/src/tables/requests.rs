@@ -22,18 +22,19 @@ const OPTIONAL: [&str; 9] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Requests {
+pub(super) struct RequestTable {
     origin: Origin,
     id: Labels,
     outcome: Labels,
     start_ns: Numbers,
     duration_ns: Numbers,
     output_tokens: Numbers,
+    duplicate_id: Vec<bool>,
     /// By `OPTIONAL`.
     optional: [OptionalNumbers; OPTIONAL.len()],
 }
 
-impl Requests {
+impl RequestTable {
     pub(super) fn push(&mut self, row: &RequestRow, capture: &Capture, base_ns: u64) {
         self.origin.push(row.process, capture);
         self.id.push(&row.id);
@@ -45,28 +46,32 @@ impl Requests {
         });
         self.start_ns.push(base_ns + row.time.start);
         self.duration_ns.push(row.time.duration());
-        self.output_tokens.push(row.output_tokens);
+        self.output_tokens.push(row.output_tokens());
+        self.duplicate_id.push(row.is_duplicate);
+        let (output, latencies) = (row.output_time(), row.latencies());
         let unix = |at: Option<u64>| at.map(|at| base_ns + at);
         let values: [_; OPTIONAL.len()] = [
-            unix(row.arrival),
-            unix(row.scheduled),
-            unix(row.output.map(|output| output.start)),
-            unix(row.output.map(|output| output.end)),
-            row.prompt_tokens,
-            row.latencies.and_then(|latencies| latencies.queue_ns),
-            row.latencies.and_then(|latencies| latencies.ttft_ns),
-            row.latencies.and_then(|latencies| latencies.tpot_ns),
-            row.latencies.map(|latencies| latencies.e2el_ns),
+            unix(row.arrival.map(|arrival| arrival.at)),
+            unix(row.scheduled.filter(|_| !row.is_duplicate)),
+            unix(output.map(|output| output.start)),
+            unix(output.map(|output| output.end)),
+            row.arrival.map(|arrival| arrival.prompt_tokens),
+            latencies.and_then(|latencies| latencies.queue_ns),
+            latencies.and_then(|latencies| latencies.ttft_ns),
+            latencies.and_then(|latencies| latencies.tpot_ns),
+            latencies.map(|latencies| latencies.e2el_ns),
         ];
-        self.optional.iter_mut().zip(values).for_each(|(column, value)| column.push(value));
+        for (column, value) in self.optional.iter_mut().zip(values) {
+            column.push(value);
+        }
     }
 }
 
-impl Rows for Requests {
+impl Rows for RequestTable {
     const TABLE: &str = "requests";
 
     fn columns(&mut self) -> Vec<(&'static str, &mut dyn Column)> {
-        let Self { origin, id, outcome, start_ns, duration_ns, output_tokens, optional } = self;
+        let Self { origin, id, outcome, start_ns, duration_ns, output_tokens, duplicate_id, optional } = self;
         let mut columns = origin.columns();
         columns.extend::<[(_, &mut dyn Column); _]>([
             ("id", id),
@@ -76,6 +81,7 @@ impl Rows for Requests {
             ("output_tokens", output_tokens),
         ]);
         columns.extend(OPTIONAL.into_iter().zip(optional.iter_mut().map(|column| column as &mut dyn Column)));
+        columns.push(("duplicate_id", duplicate_id));
         columns
     }
 

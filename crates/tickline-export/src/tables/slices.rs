@@ -31,7 +31,7 @@ struct Common {
 }
 
 impl Common {
-    #[inline(always)]
+    #[inline]
     fn push(&mut self, slice: &Slice<'_>, capture: &Capture, base_ns: u64) {
         if std::mem::replace(&mut self.process, slice.process.index) != slice.process.index {
             for labels in [&mut self.track, &mut self.name, &mut self.domain, &mut self.location] {
@@ -68,7 +68,7 @@ impl Common {
         });
     }
 
-    #[inline(always)]
+    #[inline]
     fn text_bytes(&self) -> usize {
         self.args.text_bytes() + self.name.text_bytes()
     }
@@ -100,7 +100,8 @@ impl Common {
 
 fn write_args(out: &mut Vec<u8>, mut slice: Slice<'_>) {
     // A row has its whole length, and its step in a column.
-    (slice.is_clipped, slice.is_away_from_step) = (false, false);
+    slice.is_clipped = false;
+    slice.is_away_from_step = false;
     out.push(b'{');
     slice.args(&mut JsonArgs(out));
     if out.pop_if(|last| *last == b'{').is_none() {
@@ -116,7 +117,7 @@ pub(super) struct Spans {
 }
 
 impl Spans {
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, slice: &Slice<'_>, capture: &Capture, base_ns: u64) {
         self.common.push(slice, capture, base_ns);
         self.step.push(slice.step.map(|step| step.number));
@@ -131,12 +132,12 @@ impl Rows for Spans {
         self.common.columns(vec![("step", &mut self.step), ("in_slow_step", &mut self.in_slow_step)])
     }
 
-    #[inline(always)]
+    #[inline]
     fn len(&self) -> usize {
         self.common.origin.len()
     }
 
-    #[inline(always)]
+    #[inline]
     fn text_bytes(&self) -> usize {
         self.common.text_bytes()
     }

@@ -4,12 +4,13 @@ use tickline_timeline::{Error, Interval, Outcome, Slice, entry};
 
 use super::batch::Batch;
 use super::counters::{KV_COLUMNS, KvCache};
+use super::folder::{Folder, Origin};
 use super::sheet::Sheet;
 use super::summaries::BatchTotals;
-use super::{Folder, Origin};
-use crate::Report;
-use crate::bubbles::{FORWARD_NAMES, LastPass, shows_sampling};
-use crate::gather::StepJoin;
+use crate::bubbles::{LastPass, shows_sampling};
+use crate::names::FORWARD_NAMES;
+use crate::report::Report;
+use crate::step_join::WaitingSpans;
 
 /// These get a row in `batch.csv` even where only a step knows the batch.
 const SCHEDULING: [&str; 3] = ["schedule", "BatchSchedule", "batchFrameworkProcessing"];
@@ -37,7 +38,7 @@ struct Pass {
 }
 
 pub(super) struct Batches<'a> {
-    steps: StepJoin<Span, Batch>,
+    steps: WaitingSpans<Span, Batch>,
     /// By process, with how many there were.
     passes: Vec<(LastPass, u64)>,
     /// By process, the last scheduling outside a step. It chose the batch of the next step.
@@ -72,7 +73,7 @@ impl<'a> Batches<'a> {
             last_passes: Vec::new(),
         };
         Ok(Self {
-            steps: StepJoin::new(),
+            steps: WaitingSpans::new(),
             passes: Vec::new(),
             scheduled: Vec::new(),
             is_sampling: false,
@@ -92,7 +93,9 @@ impl<'a> Batches<'a> {
         }
         let own = Batch::of(slice);
         if is_whole {
-            own.as_ref().inspect(|batch| self.totals.add(slice, batch));
+            if let Some(batch) = &own {
+                self.totals.add(slice, batch);
+            }
             let pass = is_pass.then(|| {
                 let (last, count) = entry(&mut self.passes, process);
                 *count += 1;
@@ -102,8 +105,9 @@ impl<'a> Batches<'a> {
             let span = Span { name: name.to_owned(), process, time: slice.time, kv_cache, pass };
             match &own {
                 None if !is_step && slice.step.is_none() && SCHEDULING.contains(&name) => {
-                    let earlier = entry(&mut self.scheduled, process).replace(span);
-                    earlier.into_iter().for_each(|span| self.rows.add(span, None));
+                    if let Some(earlier) = entry(&mut self.scheduled, process).replace(span) {
+                        self.rows.add(earlier, None);
+                    }
                 }
                 None if !is_step => self.steps.add_span(slice, span, |span, batch| self.rows.add(span, batch)),
                 own => self.rows.add(span, own.as_ref()),
@@ -123,8 +127,12 @@ impl<'a> Batches<'a> {
 
     pub(super) fn finish(mut self) -> ([Sheet; 2], BatchTotals) {
         self.steps.give_up(|span, batch| self.rows.add(span, batch));
-        self.scheduled.into_iter().flatten().for_each(|span| self.rows.add(span, None));
-        (0..self.rows.last_passes.len()).for_each(|process| self.rows.replace_pass(process, None, None));
+        for span in self.scheduled.into_iter().flatten() {
+            self.rows.add(span, None);
+        }
+        for process in 0..self.rows.last_passes.len() {
+            self.rows.replace_pass(process, None, None);
+        }
         ([self.rows.batch, self.rows.forward], self.totals)
     }
 }

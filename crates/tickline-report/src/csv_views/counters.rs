@@ -2,8 +2,8 @@
 
 use tickline_timeline::{Error, Sample, entry};
 
+use super::folder::{Folder, Origin};
 use super::sheet::{Cells, Sheet};
-use super::{Folder, Origin};
 
 pub(super) const KV_COLUMNS: &str =
     "total_blocks,used_blocks,free_blocks,blocks_allocated,blocks_freed,kvcache_usage_rate";
@@ -25,7 +25,11 @@ pub(super) struct KvCache {
 impl KvCache {
     fn set_free(&mut self, free: f64) {
         let change = free - self.free.replace(free).or(self.total).unwrap_or(free);
-        *(if change < 0.0 { &mut self.allocated } else { &mut self.freed }) += change.abs();
+        if change < 0.0 {
+            self.allocated -= change;
+        } else {
+            self.freed += change;
+        }
     }
 
     /// What a row shows. The next row counts its changes from here.
@@ -79,9 +83,13 @@ impl<'a> Counters<'a> {
         let known = entry(&mut self.processes, process.index);
         let state = name.strip_prefix("requests ").unwrap_or_default();
         if name == "kv_total_blocks" {
-            known.kv_caches.iter_mut().for_each(|cache| cache.total = Some(value));
+            for cache in &mut known.kv_caches {
+                cache.total = Some(value);
+            }
         } else if name == "kv_free_blocks" {
-            known.kv_caches.iter_mut().for_each(|cache| cache.set_free(value));
+            for cache in &mut known.kv_caches {
+                cache.set_free(value);
+            }
             self.kv_cache
                 .add(at, |cells| known.kv_caches[0].take_changes().fill(cells.text("KVCacheStatus").datetime(at)));
         } else if let Some(state) = STATES.iter().position(|(other, _)| other.eq_ignore_ascii_case(state)) {
@@ -89,7 +97,8 @@ impl<'a> Counters<'a> {
                 self.write_status(process.index);
             }
             let known = &mut self.processes[process.index];
-            (known.requests[state], known.changed) = (value, Some(at));
+            known.requests[state] = value;
+            known.changed = Some(at);
         }
     }
 
@@ -97,10 +106,15 @@ impl<'a> Counters<'a> {
         let (known, origin) = (&mut self.processes[process], &self.origins[process]);
         let Some(at) = known.changed.take() else { return };
         let mut columns = [0.0; 3];
-        STATES.iter().zip(known.requests).for_each(|(&(_, column), count)| columns[column] += count);
+        for (&(_, column), count) in STATES.iter().zip(known.requests) {
+            columns[column] += count;
+        }
         self.status.add(at, |cells| {
             cells.text(&origin.host).number(Some(origin.pid)).datetime(at).ms(Some(at));
-            columns.into_iter().fold(cells, |cells, count| cells.number(Some(count))).unix_ms(at);
+            for count in columns {
+                cells.number(Some(count));
+            }
+            cells.unix_ms(at);
         });
     }
 

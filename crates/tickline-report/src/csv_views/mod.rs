@@ -3,6 +3,7 @@
 mod batch;
 mod batches;
 mod counters;
+mod folder;
 mod sheet;
 mod span_info;
 mod summaries;
@@ -11,12 +12,14 @@ use std::path::{Path, PathBuf};
 
 use batches::Batches;
 use counters::Counters;
+use folder::{Folder, Origin};
 use sheet::Sheet;
 pub use span_info::write_span_csv;
 use summaries::RequestTotals;
-use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
+use tickline_timeline::{Error, Sample, Sink, Slice, Timeline};
 
-use crate::{Report, RequestRows};
+use crate::report::Report;
+use crate::requests::{self, RequestRow, RequestSink};
 
 const REQUEST_HEADER: &str = "http_rid,start_datetime,recv_token_size,reply_token_size,execution_time(ms),\
     queue_wait_time(ms),first_token_latency(ms),cache_hit_rate,start_time(ms)";
@@ -32,51 +35,21 @@ pub fn write_csv(
     let mut views = Views {
         batches: Batches::new(&folder, &origins, report)?,
         counters: Counters::new(&folder, &origins)?,
-        rows: RequestRows::new(timeline),
+        report,
         requests: folder.sheet("request.csv", REQUEST_HEADER)?,
         totals: RequestTotals::default(),
     };
-    timeline.walk(&mut views, progress)?;
+    requests::walk(timeline, &mut views, progress)?;
     let (batches, batch_totals) = views.batches.finish();
     let summaries = summaries::sheets(&folder, report, &views.totals, &batch_totals)?;
     let sheets = [views.requests].into_iter().chain(batches).chain(views.counters.finish()).chain(summaries);
     sheets.map(Sheet::publish).collect()
 }
 
-struct Folder<'a> {
-    path: &'a Path,
-    base_ns: u64,
-}
-
-impl Folder<'_> {
-    fn sheet(&self, name: &str, header: &str) -> Result<Sheet, Error> {
-        Sheet::create(&self.path.join(name), header, self.base_ns)
-    }
-}
-
-/// Where a process's rows come from.
-struct Origin {
-    capture: String,
-    host: String,
-    pid: u32,
-}
-
-impl Origin {
-    /// By process.
-    fn all(timeline: &Timeline) -> Vec<Self> {
-        let origins = timeline.captures().map(|(capture, _)| Self {
-            capture: capture.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            host: capture.header.host.clone(),
-            pid: capture.header.pid,
-        });
-        origins.collect()
-    }
-}
-
 struct Views<'a> {
     batches: Batches<'a>,
     counters: Counters<'a>,
-    rows: RequestRows,
+    report: &'a Report,
     requests: Sheet,
     totals: RequestTotals,
 }
@@ -90,25 +63,23 @@ impl Sink for Views<'_> {
         self.counters.add(sample);
     }
 
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        self.rows.tokens(chunk);
-    }
-
-    fn request(&mut self, request: &Served<'_>) {
-        self.rows.request(request);
-    }
-
-    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.rows.checkpoint(now)?;
-        for row in self.rows.ready() {
-            self.totals.add(&row);
-            let (start, latencies) = (row.arrival.unwrap_or(row.time.start), row.latencies);
-            self.requests.add(start, |cells| {
-                cells.text(&row.id).datetime(start).number(row.prompt_tokens).number(Some(row.output_tokens));
-                cells.ms(latencies.map(|it| it.e2el_ns)).ms(latencies.and_then(|it| it.queue_ns));
-                cells.ms(latencies.and_then(|it| it.ttft_ns)).text("N/A").unix_ms(start);
-            });
-        }
+    fn checkpoint(&mut self, _: u64) -> Result<(), Error> {
         self.requests.check().and(self.batches.check()).and(self.counters.check())
+    }
+}
+
+impl RequestSink for Views<'_> {
+    fn row(&mut self, row: RequestRow) {
+        if let Some(latencies) = self.report.latencies_of(&row) {
+            self.totals.add(&row, latencies);
+        }
+        let start = row.arrival.map_or(row.time.start, |arrival| arrival.at);
+        let latencies = row.latencies();
+        self.requests.add(start, |cells| {
+            cells.text(&row.id).datetime(start).number(row.arrival.map(|arrival| arrival.prompt_tokens));
+            cells.number((!row.is_duplicate).then(|| row.output_tokens()));
+            cells.ms(latencies.map(|it| it.e2el_ns)).ms(latencies.and_then(|it| it.queue_ns));
+            cells.ms(latencies.and_then(|it| it.ttft_ns)).text("N/A").unix_ms(start);
+        });
     }
 }

@@ -3,10 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt::{Display, Write};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use tickline_timeline::{AtomicFile, Error, printable};
+
+use crate::replace::check_replaceable;
 
 /// Rows come as they end, and are written as they start. So many bytes of them wait for earlier ones.
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -26,6 +30,7 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn create(path: &Path, header: &str, base_ns: u64) -> Result<Self, Error> {
+        check_replaceable(path, |path| has_header(path, header))?;
         let mut writer =
             csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(AtomicFile::create(path, None)?);
         let failure = writer.write_record(header.split(',')).err();
@@ -72,6 +77,13 @@ impl Sheet {
     }
 }
 
+/// The header is all that tells a CSV file of ours from another.
+fn has_header(path: &Path, header: &str) -> bool {
+    let mut start = vec![0; header.len() + 1];
+    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && start.strip_suffix(b"\n") == Some(header.as_bytes())
+}
+
 /// A row that is being filled, from the left.
 pub(super) struct Cells {
     line: String,
@@ -92,7 +104,9 @@ impl Cells {
 
     /// What is not known stays empty.
     pub(super) fn number(&mut self, number: Option<impl Display>) -> &mut Self {
-        number.map(|number| write!(self.line, "{number}"));
+        if let Some(number) = number {
+            let _ = write!(self.line, "{number}");
+        }
         self.line.push(END_OF_CELL);
         self
     }
@@ -104,7 +118,9 @@ impl Cells {
 
     /// A length of time in milliseconds, to the nanosecond.
     pub(super) fn ms(&mut self, ns: Option<u64>) -> &mut Self {
-        ns.map(|ns| write!(self.line, "{}.{:06}", ns / 1_000_000, ns % 1_000_000));
+        if let Some(ns) = ns {
+            let _ = write!(self.line, "{}.{:06}", ns / 1_000_000, ns % 1_000_000);
+        }
         self.line.push(END_OF_CELL);
         self
     }

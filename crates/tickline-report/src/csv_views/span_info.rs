@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use tickline_timeline::{Error, Outcome, Sink, Slice, Timeline};
 
+use super::folder::{Folder, Origin};
 use super::sheet::Sheet;
-use super::{Folder, Origin};
 
 /// These are listed without being asked for.
 const USUAL: [&str; 4] = ["forward", "schedule", "BatchSchedule", "batchFrameworkProcessing"];

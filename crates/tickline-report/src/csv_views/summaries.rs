@@ -2,15 +2,20 @@
 
 use tickline_timeline::{Error, Slice};
 
-use super::Folder;
 use super::batch::Batch;
+use super::folder::Folder;
 use super::sheet::Sheet;
 use crate::distribution::Distribution;
-use crate::serving::Serving;
-use crate::{Report, RequestRow};
+use crate::report::Report;
+use crate::requests::{Latencies, RequestRow};
+use crate::serving::{Metric, Serving};
 
 const HEADER: &str = "Metric,Average,Max,Min,P50,P90,P99";
 const MOST_EXACT: usize = 100_000;
+
+/// What the values of a row are divided by.
+const MS: f64 = 1e6;
+const COUNT: f64 = 1.0;
 
 /// What the report does not sum up itself, of the requests in its figures.
 #[derive(Default)]
@@ -21,11 +26,12 @@ pub(super) struct RequestTotals {
 }
 
 impl RequestTotals {
-    pub(super) fn add(&mut self, row: &RequestRow) {
-        let Some(latencies) = row.latencies else { return };
-        latencies.queue_ns.inspect(|&queued| self.executing.add(latencies.e2el_ns.saturating_sub(queued), MOST_EXACT));
-        self.prompt_tokens.add(row.prompt_tokens.unwrap_or_default(), MOST_EXACT);
-        self.output_tokens.add(row.output_tokens, MOST_EXACT);
+    pub(super) fn add(&mut self, row: &RequestRow, latencies: Latencies) {
+        if let Some(queued) = latencies.queue_ns {
+            self.executing.add(latencies.e2el_ns.saturating_sub(queued), MOST_EXACT);
+        }
+        self.prompt_tokens.add(row.arrival.map_or(0, |arrival| arrival.prompt_tokens), MOST_EXACT);
+        self.output_tokens.add(row.output_tokens(), MOST_EXACT);
     }
 }
 
@@ -55,22 +61,22 @@ pub(super) fn sheets(
     BatchTotals([steps, spans]): &BatchTotals,
 ) -> Result<[Sheet; 3], Error> {
     let serving = report.serving.as_ref();
-    let metric = |key| serving.and_then(|serving| serving.distribution(key));
+    let metric = |metric| serving.map(|serving| serving.distribution(metric));
     let request_rows = [
-        ("first_token_latency (ms)", metric("ttft_ms")),
-        ("subsequent_token_latency (ms)", metric("itl_ms")),
-        ("total_time (ms)", metric("e2el_ms")),
-        ("exec_time (ms)", Some(&requests.executing)),
-        ("waiting_time (ms)", metric("queue_ms")),
-        ("input_token_num", Some(&requests.prompt_tokens)),
-        ("generated_token_num", Some(&requests.output_tokens)),
+        ("first_token_latency (ms)", MS, metric(Metric::Ttft)),
+        ("subsequent_token_latency (ms)", MS, metric(Metric::Itl)),
+        ("total_time (ms)", MS, metric(Metric::E2el)),
+        ("exec_time (ms)", MS, Some(&requests.executing)),
+        ("waiting_time (ms)", MS, metric(Metric::Queue)),
+        ("input_token_num", COUNT, Some(&requests.prompt_tokens)),
+        ("generated_token_num", COUNT, Some(&requests.output_tokens)),
     ];
     let [prefill, decode] = if steps.iter().flatten().any(|values| values.count() > 0) { steps } else { spans };
     let batch_rows = [
-        ("prefill_batch_num", Some(&prefill[0])),
-        ("decode_batch_num", Some(&decode[0])),
-        ("prefill_exec_time (ms)", Some(&prefill[1])),
-        ("decode_exec_time (ms)", Some(&decode[1])),
+        ("prefill_batch_num", COUNT, Some(&prefill[0])),
+        ("decode_batch_num", COUNT, Some(&decode[0])),
+        ("prefill_exec_time (ms)", MS, Some(&prefill[1])),
+        ("decode_exec_time (ms)", MS, Some(&decode[1])),
     ];
     Ok([
         summary(folder.sheet("request_summary.csv", HEADER)?, &request_rows),
@@ -79,16 +85,18 @@ pub(super) fn sheets(
     ])
 }
 
-fn summary(mut sheet: Sheet, rows: &[(&str, Option<&Distribution>)]) -> Sheet {
-    for &(metric, values) in rows {
-        let scale = if metric.ends_with("(ms)") { 1e6 } else { 1.0 };
+fn summary(mut sheet: Sheet, rows: &[(&str, f64, Option<&Distribution>)]) -> Sheet {
+    for &(metric, scale, values) in rows {
         let figures = values.cloned().and_then(|mut values| {
             let figures = values.figures()?;
             let [p50, p90, p99, _] = figures.percentiles;
             Some([figures.mean, figures.max, values.min() as f64, p50, p90, p99])
         });
         sheet.add(0, |cells| {
-            (0..6).fold(cells.text(metric), |cells, column| cells.rounded(figures.map(|all| all[column] / scale)));
+            cells.text(metric);
+            for column in 0..6 {
+                cells.rounded(figures.map(|all| all[column] / scale));
+            }
         });
     }
     sheet
@@ -101,7 +109,9 @@ fn service(mut sheet: Sheet, serving: Option<&Serving>) -> Sheet {
         ("generate_token_speed (token/s)", serving.map(|it| it.output_throughput)),
         ("generate_all_token_speed (token/s)", serving.map(|it| it.total_token_throughput)),
     ] {
-        sheet.add(0, |cells| _ = cells.text(metric).rounded(value));
+        sheet.add(0, |cells| {
+            cells.text(metric).rounded(value);
+        });
     }
     sheet
 }

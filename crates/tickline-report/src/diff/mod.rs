@@ -13,11 +13,11 @@ use serde::Serialize;
 use shift::Shift;
 pub use side::Side;
 use side::{MAX_SPANS, METRICS, Measured};
+use standard::{Standard, Verdict};
 
-use standard::Standard;
-
-use crate::gather::SpanName;
-use crate::ms;
+use crate::by_name::SpanName;
+use crate::formatting::ms;
+use crate::serving::Metric;
 
 /// Serializes to the JSON of `docs/diff.md`, and displays as tables; with `{:#}`, in colour.
 #[derive(Serialize)]
@@ -28,21 +28,6 @@ pub struct Diff {
     fail_over: Option<f64>,
     failed: bool,
     notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Verdict {
-    Slower,
-    Faster,
-    New,
-    Gone,
-    /// No more than the machine accounts for.
-    Machine,
-    /// Beyond noise, and too little time to matter.
-    Minor,
-    Noise,
-    TooFew,
 }
 
 #[derive(Serialize)]
@@ -103,17 +88,22 @@ impl Diff {
             Row::new(name.clone(), sides.map(|side| side.spans.get(name)), sides.map(|side| side.work_ms), standard)
         };
         let requests_ms = sides.map(|side| side.metrics.iter().flatten().map(|it| it.total_ms).fold(0.0, f64::max));
-        let metric = |(index, (_, title)): (usize, (&str, &str))| {
-            let name = SpanName { name: title.to_owned(), domain: String::new(), is_step: false };
+        let metric = |(index, metric): (usize, Metric)| {
+            let name = SpanName::plain(metric.title());
             Row::new(name, sides.map(|side| side.metrics[index].as_ref()), requests_ms, standard)
         };
         let mut spans: Vec<_> = names.into_iter().filter_map(span).collect();
         let mut serving: Vec<_> = METRICS.into_iter().enumerate().filter_map(metric).collect();
+        let withheld = before.serving_withheld.or(after.serving_withheld);
+        if withheld.is_some() {
+            serving.clear();
+        }
         for rows in [&mut spans, &mut serving] {
             rows.sort_by(|a, b| b.is_change().cmp(&a.is_change()).then(b.effect.abs().total_cmp(&a.effect.abs())));
         }
 
         let mut notes = standard.notes();
+        notes.extend(withheld.map(String::from));
         if sides.iter().any(|side| side.spans.len() > MAX_SPANS) {
             notes.push(format!("Only the {MAX_SPANS} spans that took the longest in each run are compared."));
         }

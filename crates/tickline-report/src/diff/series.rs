@@ -53,7 +53,9 @@ impl Series {
 
     fn medians_by_work(&self) -> BTreeMap<Work, f64> {
         let mut kinds = BTreeMap::<Work, Vec<f64>>::new();
-        self.kept.iter().for_each(|value| kinds.entry(value.work).or_default().push(value.ns.into()));
+        for value in &self.kept {
+            kinds.entry(value.work).or_default().push(value.ns.into());
+        }
         kinds.retain(|_, values| values.len() >= LEAST_OF_A_KIND);
         kinds.into_iter().filter_map(|(work, values)| Some((work, median(&sorted(values.into_iter()))?))).collect()
     }

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use tickline_timeline::{Error, Served, Sink, Slice, Timeline, Tokens, entry};
+use tickline_timeline::{Error, Sink, Slice, Timeline};
 
 use super::series::{Series, Work};
 use super::steps::{Contention, work_of};
-use crate::gather::{ByName, Since, SpanName, StepJoin};
-use crate::{Report, RequestRows, ms};
+use crate::by_name::{ByName, SpanName};
+use crate::formatting::ms;
+use crate::report::Report;
+use crate::requests::{self, RequestRow, RequestSink};
+use crate::serving::Metric;
+use crate::step_join::WaitingSpans;
 
 /// Of the report's rows, the longest in all.
 pub(super) const MAX_SPANS: usize = 1000;
-/// Their keys in the report, and their titles.
-pub(super) const METRICS: [(&str, &str); 5] =
-    [("ttft_ms", "TTFT"), ("tpot_ms", "TPOT"), ("e2el_ms", "E2E"), ("queue_ms", "queue"), ("itl_ms", "ITL")];
-const TPOT: usize = 1;
-const ITL: usize = 4;
+pub(super) const METRICS: [Metric; 5] = [Metric::Ttft, Metric::Tpot, Metric::E2el, Metric::Queue, Metric::Itl];
 
 /// A span or a serving metric in one run.
 pub(super) struct Measured {
@@ -41,22 +41,20 @@ pub struct Side {
     /// The factor by which waits for the CPU lengthened its steps.
     pub(super) stretch: f64,
     pub(super) has_losses: bool,
+    pub(super) serving_withheld: Option<&'static str>,
 }
 
 impl Side {
     /// Reads the timeline of `report` again.
-    pub fn new(timeline: &Timeline, report: &Report, mut progress: impl FnMut(u64)) -> Result<Self, Error> {
+    pub fn new(timeline: &Timeline, report: &Report, progress: impl FnMut(u64)) -> Result<Self, Error> {
         let mut sink = Sampling {
-            since: Since::new(timeline, report.warmup_steps, &mut progress)?,
-            runs: timeline.captures().map(|(_, process)| process.run).collect(),
-            spans: ByName::new(report.spans.iter().take(MAX_SPANS), Series::default),
-            steps: StepJoin::new(),
+            report,
+            spans: ByName::new(&report.names, report.spans.iter().take(MAX_SPANS)),
+            steps: WaitingSpans::new(),
             contention: Contention::default(),
-            rows: RequestRows::new(timeline),
-            last_chunks: Vec::new(),
             metrics: Default::default(),
         };
-        timeline.walk(&mut sink, progress)?;
+        requests::walk(timeline, &mut sink, progress)?;
 
         sink.steps.give_up(|(index, ns), _| sink.spans.items[index].1.add(ns, 0));
         let mut series: BTreeMap<_, _> = sink.spans.items.into_iter().collect();
@@ -68,20 +66,22 @@ impl Side {
             (name, Measured { count: row.count, total_ms: row.total_ms / share, p99_ms, is_mean: false, series })
         });
         let metric = |index: usize| {
-            let mut values = report.serving.as_ref()?.distribution(METRICS[index].0)?.clone();
-            let (p99_ms, series) = (ms(values.figures()?.percentiles[2]), std::mem::take(&mut sink.metrics[index]));
+            let serving = report.serving.as_ref()?;
+            let metric = METRICS[index];
+            let p99_ms = serving.figures(metric)?.percentiles[2];
+            let series = std::mem::take(&mut sink.metrics[index]);
             // A TPOT stands for all the gaps of its request.
-            let total = if index == TPOT { report.serving.as_ref()?.distribution(METRICS[ITL].0)? } else { &values };
+            let total = serving.distribution(if metric == Metric::Tpot { Metric::Itl } else { metric });
             Some(Measured {
-                count: values.count(),
+                count: serving.distribution(metric).count(),
                 total_ms: ms(total.sum() as f64),
                 p99_ms,
-                is_mean: index == TPOT,
+                is_mean: metric == Metric::Tpot,
                 series,
             })
         };
         let in_steps = rows().filter(|row| row.is_step).map(|row| row.total_ms).reduce(|a, b| a + b);
-        let working = rows().filter(|row| !row.is_step && row.busy_ms.is_none() && row.domain != "device");
+        let working = rows().filter(|row| !row.is_step && row.busy_ms.is_none() && !row.is_on_device);
         let mut heaviest: Vec<_> = working.collect();
         heaviest.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
         Ok(Self {
@@ -92,27 +92,23 @@ impl Side {
             work_ms: in_steps.or(rows().next().map(|row| row.total_ms)).unwrap_or_default(),
             stretch: sink.contention.stretch(),
             has_losses: !report.lost.is_empty(),
+            serving_withheld: report.serving_withheld,
         })
     }
 }
 
-struct Sampling {
-    since: Since,
-    /// By process.
-    runs: Vec<usize>,
-    spans: ByName<Series>,
+struct Sampling<'a> {
+    report: &'a Report,
+    spans: ByName<'a, Series>,
     /// A span's place in `spans` and its length wait for its step.
-    steps: StepJoin<(usize, u64), Work>,
+    steps: WaitingSpans<(usize, u64), Work>,
     contention: Contention,
-    rows: RequestRows,
-    /// By process and slot.
-    last_chunks: Vec<Vec<Option<u64>>>,
     metrics: [Series; METRICS.len()],
 }
 
-impl Sink for Sampling {
+impl Sink for Sampling<'_> {
     fn slice(&mut self, slice: &Slice<'_>) {
-        let index = self.since.admits(slice).then(|| self.spans.index(slice)).flatten();
+        let index = self.report.warmup.admits(slice).then(|| self.spans.index(slice)).flatten();
         let item = index.map(|index| (index, slice.time.duration()));
         let mut count = |(index, ns): (usize, u64), work: Option<&Work>| {
             self.spans.items[index].1.add(ns, work.copied().unwrap_or(0));
@@ -128,30 +124,21 @@ impl Sink for Sampling {
             self.steps.add_span(slice, item, count);
         }
     }
+}
 
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        self.rows.tokens(chunk);
-        if let Some(last) = entry(entry(&mut self.last_chunks, chunk.process.index), chunk.slot).replace(chunk.at)
-            && self.since.covers(chunk.process.run, last)
-        {
-            self.metrics[ITL].add(chunk.at - last, 0);
-        }
-    }
+impl RequestSink for Sampling<'_> {
+    const NEEDS_CHUNKS: bool = true;
 
-    fn request(&mut self, request: &Served<'_>) {
-        self.rows.request(request);
-        *entry(entry(&mut self.last_chunks, request.process.index), request.slot) = None;
-    }
-
-    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.rows.checkpoint(now)?;
-        let rows = self.rows.ready().filter(|row| self.since.covers(self.runs[row.process], row.time.start));
-        for latencies in rows.filter_map(|row| row.latencies) {
-            let values = [latencies.ttft_ns, latencies.tpot_ns, Some(latencies.e2el_ns), latencies.queue_ns];
-            for (series, ns) in self.metrics.iter_mut().zip(values) {
-                ns.inspect(|&ns| series.add(ns, 0));
+    fn row(&mut self, row: RequestRow) {
+        let Some(latencies) = self.report.latencies_of(&row) else { return };
+        for (series, metric) in self.metrics.iter_mut().zip(METRICS) {
+            if let Some(ns) = metric.of(latencies) {
+                series.add(ns, 0);
+            } else if metric == Metric::Itl {
+                for gap in row.output.gaps() {
+                    series.add(gap, 0);
+                }
             }
         }
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! What a change has to be, to count as the program's and not the machine's.
 
-use super::Verdict;
+use serde::Serialize;
+
 use super::shift::Shift;
 use super::side::{Measured, Side};
 
@@ -16,6 +17,21 @@ const LEAST_EFFECT_WHEN_BUSY: f64 = 0.02;
 const TIME_SLICE_NS: f64 = 1e6;
 /// Some code suffers this much more from a slow machine than other code.
 const UNEVENNESS: f64 = 1.5;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Verdict {
+    Slower,
+    Faster,
+    New,
+    Gone,
+    /// No more than the machine accounts for.
+    Machine,
+    /// Beyond noise, and too little time to matter.
+    Minor,
+    Noise,
+    TooFew,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Standard {

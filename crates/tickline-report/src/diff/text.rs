@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Diff, Figures, Row, Verdict};
-use crate::text::{number, table};
+use super::standard::Verdict;
+use super::{Diff, Figures, Row};
+use crate::formatting::{number, table};
 
 const MAX_ROWS: usize = 50;
 

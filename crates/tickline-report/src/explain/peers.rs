@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tickline_timeline::Sample;
-
-use super::{MIN_EXCESS_NS, median, quantile};
-use crate::steps::Step;
+use super::measures::{MIN_EXCESS_NS, median, quantile};
+use crate::names::NameId;
+use crate::steps::{Step, tidy};
 
 /// Steps of further kinds and sizes are not looked at.
 const MAX_GROUPS: usize = 2048;
@@ -19,11 +18,10 @@ const MIN_PEERS: usize = 5;
 const MIN_SHARE: f64 = 0.5;
 const MIN_SPREADS: f64 = 6.0;
 
-const THROTTLED: &str = "cgroup throttled, ms";
 const MAX_THROTTLINGS: usize = 100_000;
 
 /// The process, the name, a class of prompt tokens that is 0 for none, and a class of batch sizes.
-type Key = (usize, u32, u32, u32);
+type Key = (usize, NameId, u32, u32);
 
 #[derive(Default)]
 struct Group {
@@ -72,7 +70,7 @@ fn class(size: u32) -> u32 {
 #[cold]
 fn kept(step: &Step) -> Step {
     let mut kept = Step { parts: step.parts.clone(), work: Vec::new(), ..*step };
-    kept.tidy();
+    tidy(&mut kept.parts);
     kept.parts.sort_unstable_by_key(|&(_, ns)| std::cmp::Reverse(ns));
     kept.parts.truncate(MAX_PARTS);
     kept.parts.shrink_to_fit();
@@ -121,9 +119,10 @@ impl Peers {
         }
     }
 
-    pub(crate) fn add_sample(&mut self, sample: &Sample<'_>) {
-        if sample.name == THROTTLED && self.throttlings.len() < MAX_THROTTLINGS {
-            self.throttlings.insert((sample.process.index, sample.at), sample.value * 1e6);
+    /// `ns` is how long the cgroup was throttled since the sample before.
+    pub(crate) fn add_throttling(&mut self, process: usize, at: u64, ns: f64) {
+        if self.throttlings.len() < MAX_THROTTLINGS {
+            self.throttlings.insert((process, at), ns);
         }
     }
 
@@ -135,9 +134,9 @@ impl Peers {
         self.throttlings.range(period).map(|(_, &ns)| ns).reduce(|a, b| a + b).unwrap_or(held)
     }
 
-    fn of_kind(&self, process: usize, name: u32) -> impl Iterator<Item = (Key, &Group)> {
+    fn of_kind(&self, process: usize, name: NameId) -> impl Iterator<Item = (Key, &Group)> {
         self.places
-            .range((process, name, 0, 0)..(process, name + 1, 0, 0))
+            .range((process, name, 0, 0)..=(process, name, u32::MAX, u32::MAX))
             .map(|(&key, &place)| (key, &self.groups[place]))
     }
 

@@ -2,20 +2,18 @@
 
 use tickline_timeline::Interval;
 
-use super::peers::Slow;
-use super::{Cause, Finding, Peers, Stalls, command, merge, millis, overlap};
-use crate::Labels;
+use super::finding::{Cause, Finding, command, merge, millis};
+use super::measures::overlap;
+use super::peers::{Peers, Slow};
+use super::stalls::Stalls;
+use crate::labels::Labels;
+use crate::names::NameId;
 use crate::ranks::Ranks;
 use crate::steps::Step;
+use crate::usage::ThreadUsage;
 
 /// Losing the core for less is a time slice or two, which happens on any shared machine.
 const MIN_DESCHEDULED_NS: f64 = 5e6;
-
-/// Places in a `Usage`.
-const CPU: usize = 0;
-const VOLUNTARY: usize = 1;
-const INVOLUNTARY: usize = 2;
-const MAJOR_FAULTS: usize = 4;
 
 /// What is known of the whole run.
 pub(super) struct Known<'a> {
@@ -47,16 +45,17 @@ pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) 
         // The rank that was waited for has a finding of its own, with the real cause.
         let is_echo =
             finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
-        (!is_echo).then(|| ((one.step.name, finding.cause, finding.span.clone()), finding))
+        let span = culprit(one).map(|(name, _)| name).filter(|&name| name != one.step.name);
+        (!is_echo).then_some(((one.step.name, finding.cause, span), finding))
     };
     merge(slow.iter().filter(|slow| !is_told(slow)).filter_map(case), "steps")
 }
 
 /// The span with the most excess, and that excess. The step's own time includes its waits for workers, so it gives way.
-fn culprit(slow: &Slow<'_>) -> Option<(u32, f64)> {
+fn culprit(slow: &Slow<'_>) -> Option<(NameId, f64)> {
     let excess =
-        |&(name, _): &(u32, u64)| Some((name, slow.excess_of(|step| step.has_inside.then(|| step.part(name)))?));
-    let weight = |&(name, ns): &(u32, f64)| if name == slow.step.name { 0.8 * ns } else { ns };
+        |&(name, _): &(NameId, u64)| Some((name, slow.excess_of(|step| step.has_inside.then(|| step.part(name)))?));
+    let weight = |&(name, ns): &(NameId, f64)| if name == slow.step.name { 0.8 * ns } else { ns };
     slow.step
         .parts
         .iter()
@@ -85,11 +84,11 @@ fn divide(slow: &Slow<'_>, Known { peers, stalls, ranks, labels }: &Known<'_>) -
     // A name alone does not show that there is another rank.
     let has_ranks = ranks.standings.contains_key(&(slow.step.name, slow.step.process));
     let rank = take(Cause::Rank, inside(|step| step.others_wait_ns).filter(|_| has_ranks));
-    let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.0[CPU]?)));
+    let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.cpu_ns?)));
     let is_throttled = off_cpu.is_some_and(|ns| peers.throttled_ns(slow.step) >= ns / 2.0);
     let off_cpu =
         take(if is_throttled { Cause::Throttled } else { Cause::OffCpu }, off_cpu.map(|ns| ns - device.1 - rank.1));
-    let computing = take(Cause::Computing, slow.excess_of(|step| step.usage.0[CPU]).map(|ns| ns - collecting.1));
+    let computing = take(Cause::Computing, slow.excess_of(|step| step.usage.cpu_ns).map(|ns| ns - collecting.1));
     vec![collecting, device, rank, off_cpu, computing]
 }
 
@@ -97,9 +96,10 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
     let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, known));
     let largest = parts.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1));
     let (cause, ns) = largest.filter(|&(_, ns)| ns > excess / 3.0).unwrap_or((Cause::Unknown, excess));
-    let has_more = |count: usize| slow.excess_of(|step| step.usage.0[count]).is_some_and(|more| more > 0.0);
-    let is_descheduled = cause == Cause::OffCpu && has_more(INVOLUNTARY);
-    let is_blocked = cause == Cause::OffCpu && has_more(VOLUNTARY);
+    let has_more =
+        |count: fn(ThreadUsage) -> Option<u64>| slow.excess_of(|step| count(step.usage)).is_some_and(|more| more > 0.0);
+    let is_descheduled = cause == Cause::OffCpu && has_more(|usage| usage.involuntary_switches);
+    let is_blocked = cause == Cause::OffCpu && has_more(|usage| usage.voluntary_switches);
     if cause == Cause::OffCpu && !is_blocked && excess < MIN_DESCHEDULED_NS {
         return None;
     }
@@ -108,7 +108,9 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
         Cause::Device => "waiting for the device".to_owned(),
         Cause::GarbageCollection => "in a Python garbage collection".to_owned(),
         Cause::Throttled => "off the CPU, throttled by its cgroup's limit".to_owned(),
-        Cause::OffCpu if has_more(MAJOR_FAULTS) => "off the CPU, with page faults that went to the disk".to_owned(),
+        Cause::OffCpu if has_more(|usage| usage.major_faults) => {
+            "off the CPU, with page faults that went to the disk".to_owned()
+        }
         Cause::OffCpu if is_descheduled && !is_blocked => "off the CPU, descheduled".to_owned(),
         Cause::OffCpu if is_blocked && !is_descheduled => {
             "off the CPU, blocked on a lock, a sleep, I/O or another thread".to_owned()
@@ -149,7 +151,8 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
         let own = step.part(name) as f64;
         format!("`{span}` took {} itself instead of {}.", millis(own), millis(own - more))
     }));
-    evidence.push(match step.usage.0 {
+    let ThreadUsage { cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults } = step.usage;
+    evidence.push(match [cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults] {
         [Some(cpu), Some(voluntary), Some(involuntary), Some(minor), Some(major)] => format!(
             "Its thread had {} of CPU, {voluntary} voluntary and {involuntary} involuntary switches, and {minor} minor and {major} major faults.",
             millis(cpu.min(step.time.duration()) as f64)
@@ -157,9 +160,9 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
         [Some(cpu), ..] => format!("Its thread had {} of CPU.", millis(cpu.min(step.time.duration()) as f64)),
         _ => "Its thread's CPU time was not measured.".to_owned(),
     });
-    evidence.extend(
-        (!step.has_inside).then(|| "Sampling left its spans out; TICKLINE_SLOW=auto would keep them.".to_owned()),
-    );
+    if !step.has_inside {
+        evidence.push("Sampling left its spans out; TICKLINE_SLOW=auto would keep them.".to_owned());
+    }
     let pid = labels.pid(step.process);
     let command = command(
         labels.timeline,

@@ -2,11 +2,13 @@
 
 use tickline_timeline::{Interval, Slice, entry};
 
+use super::finding::{Cause, Finding, command, merge, millis, quoted};
+use super::measures::{MIN_EXCESS_NS, overlap};
 use super::peers::Slow;
-use super::{Cause, Finding, MIN_EXCESS_NS, command, merge, millis, overlap, quoted};
-use crate::Labels;
-use crate::requests::View;
-use crate::serving::{ITL, QUEUE, Serving, TTFT};
+use crate::labels::Labels;
+use crate::names::NameId;
+use crate::requests::RequestRow;
+use crate::serving::{Metric, Serving};
 use crate::steps::Step;
 
 /// At least so many of the longest are kept.
@@ -18,7 +20,16 @@ const MIN_MULTIPLE: f64 = 2.0;
 /// One with no cause on record must be this much too long.
 const MIN_UNEXPLAINED_NS: f64 = 20e6;
 
+#[derive(Clone, Copy, PartialEq)]
+enum WaitKind {
+    Queue,
+    Gap,
+    /// It was preempted when it ended, or when the recording did.
+    StillPreempted,
+}
+
 struct Wait {
+    kind: WaitKind,
     id: String,
     process: usize,
     run: usize,
@@ -29,7 +40,7 @@ struct Wait {
 #[derive(Clone, Copy)]
 struct Prefill {
     process: usize,
-    name: u32,
+    name: NameId,
     number: u64,
     tokens: u32,
     time: Interval,
@@ -41,11 +52,13 @@ struct Longest<T> {
     bar: u64,
 }
 
-impl<T> Longest<T> {
-    fn new() -> Self {
+impl<T> Default for Longest<T> {
+    fn default() -> Self {
         Self { items: Vec::new(), bar: 0 }
     }
+}
 
+impl<T> Longest<T> {
     fn offer(&mut self, ns: u64, count: usize, make: impl FnOnce() -> T) {
         if ns <= self.bar {
             return;
@@ -62,9 +75,8 @@ impl<T> Longest<T> {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Stalls {
-    /// By run.
-    warmup_ends: Vec<u64>,
     gaps: Longest<Wait>,
     queues: Longest<Wait>,
     prefills: Longest<Prefill>,
@@ -75,17 +87,6 @@ pub(crate) struct Stalls {
 }
 
 impl Stalls {
-    pub(crate) fn new(warmup_ends: Vec<u64>) -> Self {
-        Self {
-            warmup_ends,
-            gaps: Longest::new(),
-            queues: Longest::new(),
-            prefills: Longest::new(),
-            collections: Longest::new(),
-            has_steps: Vec::new(),
-        }
-    }
-
     #[inline]
     pub(crate) fn add_step(&mut self, step: &Step) {
         *entry(&mut self.has_steps, step.process) = true;
@@ -114,19 +115,33 @@ impl Stalls {
             .sum()
     }
 
-    pub(crate) fn add_request(&mut self, view: &View) {
-        // Events that are missing would pass for a wait.
-        let Some((arrived, _)) =
-            view.arrival.filter(|&(at, _)| self.warmup_ends.get(view.run).is_none_or(|&end| at >= end))
-        else {
-            return;
+    pub(crate) fn add_request(&mut self, row: &RequestRow) {
+        // Events that are missing, or another request's, would pass for a wait.
+        let Some(arrival) = row.arrival.filter(|_| !row.is_duplicate) else { return };
+        let wait = |kind, time, preempted_ns| Wait {
+            kind,
+            id: row.id.clone(),
+            process: row.process,
+            run: row.run,
+            time,
+            preempted_ns,
         };
-        let wait =
-            |time, preempted_ns| Wait { id: view.id.clone(), process: view.process, run: view.run, time, preempted_ns };
-        let (gap, queue) =
-            (view.output.longest_gap, Interval { start: arrived, end: view.scheduled.unwrap_or(0).max(arrived) });
-        self.gaps.offer(gap.duration(), WAITS, || wait(gap, view.preempted_ns));
-        self.queues.offer(queue.duration(), WAITS, || wait(queue, 0));
+        let queue = Interval { start: arrival.at, end: row.scheduled.unwrap_or(0).max(arrival.at) };
+        self.queues.offer(queue.duration(), WAITS, || wait(WaitKind::Queue, queue, 0));
+
+        let gap = row.output.longest_gap;
+        let last_chunk = row.output.time.map_or(0, |time| time.end);
+        let silence =
+            row.preempted_since.map(|since| Interval { start: since.max(last_chunk).min(row.time.end), ..row.time });
+        match silence.filter(|silence| silence.duration() > gap.duration()) {
+            Some(silence) => self
+                .gaps
+                .offer(silence.duration(), WAITS, || wait(WaitKind::StillPreempted, silence, silence.duration())),
+            None => {
+                let preempted_ns = row.preempted_ns.saturating_sub(silence.map_or(0, Interval::duration));
+                self.gaps.offer(gap.duration(), WAITS, || wait(WaitKind::Gap, gap, preempted_ns));
+            }
+        }
     }
 
     /// The prefills that ran in a wait, in its own process if that has steps: for how long, and the one that ran longest.
@@ -148,10 +163,11 @@ impl Stalls {
         slow: &[Slow<'_>],
         labels: &Labels<'_>,
     ) -> (Vec<Finding>, Vec<Interval>) {
-        let typical = |metric: usize| serving.figures[metric].map(|figures| figures.percentiles[0] * 1e6);
+        let typical = |metric| serving.figures(metric).map(|figures| figures.percentiles[0] * 1e6);
         let (mut cases, mut told) = (Vec::new(), Vec::new());
-        let waits = self.gaps.iter().map(|it| (it, ITL, ITL)).chain(self.queues.iter().map(|it| (it, QUEUE, TTFT)));
-        for (wait, metric, scale) in waits {
+        for wait in self.gaps.iter().chain(self.queues.iter()) {
+            let (metric, scale) =
+                if wait.kind == WaitKind::Queue { (Metric::Queue, Metric::Ttft) } else { (Metric::Itl, Metric::Itl) };
             let Some((usual, scale)) = typical(metric).zip(typical(scale)) else { continue };
             let excess = wait.time.duration() as f64 - usual;
             let (prefill_ns, prefill) = self.prefills_in(wait);
@@ -162,17 +178,26 @@ impl Stalls {
                 .sum();
             let (preempted_ns, prefill_ns) = ((wait.preempted_ns as f64).min(excess), prefill_ns.min(excess));
             let collecting_ns = (self.collecting_ns(labels.pid(wait.process), wait.time) as f64).min(excess);
-            let (cause, ns) = match () {
-                // A slow step has a finding of its own, with the real cause.
-                () if excess < MIN_EXCESS_NS.max(MIN_MULTIPLE * scale) || 2.0 * in_slow_steps > excess => continue,
-                () if 2.0 * preempted_ns > excess => (Cause::Preempted, preempted_ns),
-                () if 2.0 * collecting_ns > excess => (Cause::GarbageCollection, collecting_ns),
-                () if metric == QUEUE => (Cause::Queued, excess),
-                () if 2.0 * prefill_ns > excess => (Cause::Prefill, prefill_ns),
-                () if excess >= MIN_UNEXPLAINED_NS => (Cause::Unknown, 0.0),
-                () => continue,
+            // A slow step has a finding of its own, with the real cause.
+            if excess < MIN_EXCESS_NS.max(MIN_MULTIPLE * scale) || 2.0 * in_slow_steps > excess {
+                continue;
+            }
+            let (cause, ns) = if 2.0 * preempted_ns > excess {
+                (Cause::Preempted, preempted_ns)
+            } else if 2.0 * collecting_ns > excess {
+                (Cause::GarbageCollection, collecting_ns)
+            } else if wait.kind == WaitKind::Queue {
+                (Cause::Queued, excess)
+            } else if 2.0 * prefill_ns > excess {
+                (Cause::Prefill, prefill_ns)
+            } else if excess >= MIN_UNEXPLAINED_NS {
+                (Cause::Unknown, 0.0)
+            } else {
+                continue;
             };
-            let place = if metric == QUEUE { "in the queue" } else { "between two chunks" };
+            let usual_place = if wait.kind == WaitKind::Queue { "in the queue" } else { "between two chunks" };
+            let place =
+                if wait.kind == WaitKind::StillPreempted { "for a chunk that never came," } else { usual_place };
             let why = match cause {
                 Cause::Preempted => format!(": it was preempted for {}", millis(ns)),
                 Cause::Prefill => format!(": it was stalled for {} behind a prefill", millis(ns)),
@@ -186,7 +211,7 @@ impl Stalls {
                 millis(wait.time.duration() as f64),
                 millis(usual)
             );
-            let mut evidence = vec![format!("Typical is the median of all waits {place}.")];
+            let mut evidence = vec![format!("Typical is the median of all waits {usual_place}.")];
             evidence.extend(prefill.filter(|_| cause != Cause::Preempted).map(|it| {
                 let tokens = if it.tokens > 0 { format!(", with {} prompt tokens", it.tokens) } else { String::new() };
                 let (all, name, took) = (millis(prefill_ns), labels.name(it.name), millis(it.time.duration() as f64));
@@ -200,7 +225,9 @@ impl Stalls {
                 Some(it) => format!("--steps {}-{}", it.number.saturating_sub(1), it.number.saturating_add(1)),
                 None => format!("--request={}", quoted(&wait.id)),
             };
-            told.extend((cause == Cause::Prefill).then_some(wait.time));
+            if cause == Cause::Prefill {
+                told.push(wait.time);
+            }
             let finding = Finding::new(cause, excess, text, command(labels.timeline, |it| it.run == wait.run, &cut))
                 .divided(&[(cause, ns)]);
             cases.push((

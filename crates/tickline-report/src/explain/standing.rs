@@ -1,7 +1,10 @@
 //! What costs time in most steps, and so stands out in none.
 
-use super::{Cause, Finding, Peers, command, median, millis};
-use crate::Labels;
+use super::finding::{Cause, Finding, command, millis};
+use super::measures::median;
+use super::peers::Peers;
+use crate::formatting::ms;
+use crate::labels::Labels;
 use crate::ranks::Ranks;
 use crate::spans::Row;
 use crate::steps::Step;
@@ -80,16 +83,16 @@ pub(super) fn slow_ranks(ranks: &mut Ranks, peers: &Peers, labels: &Labels<'_>) 
         let mut evidence = Vec::from_iter(
             culprit.as_ref().map(|(span, more)| format!("Its `{span}` takes {} more than theirs.", millis(*more))),
         );
-        evidence.extend(
-            (wait > 0.0).then(|| format!("The others spend {} of a step waiting for other ranks.", millis(wait))),
-        );
+        if wait > 0.0 {
+            evidence.push(format!("The others spend {} of a step waiting for other ranks.", millis(wait)));
+        }
         let run = own.first().map(|step| step.run);
         let command = command(
             labels.timeline,
             |it| run.is_none_or(|run| it.run == run),
             &format!("--steps {}", standing.last_number),
         );
-        let (span, total_ms) = (culprit.map(|(span, _)| span), crate::ms(standing.leads.sum() as f64));
+        let (span, total_ms) = (culprit.map(|(span, _)| span), ms(standing.leads.sum() as f64));
         findings.push(Finding {
             span,
             process: Some(rank),

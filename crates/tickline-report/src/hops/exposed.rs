@@ -10,8 +10,10 @@ use serde::ser::SerializeMap;
 use tickline_format::Leg;
 use tickline_timeline::{Interval, entry};
 
+use crate::formatting::ms;
+use crate::labels::Labels;
+use crate::names::NameId;
 use crate::steps::Step;
-use crate::{Labels, ms};
 
 /// The most segments that a process keeps for the steps that are still to be split.
 const MAX_KEPT: usize = 200_000;
@@ -122,7 +124,7 @@ pub(super) struct Timelines {
     /// By process.
     kept: Vec<Kept>,
     /// By process and name.
-    sums: BTreeMap<(usize, u32), (u64, Exposed)>,
+    sums: BTreeMap<(usize, NameId), (u64, Exposed)>,
 }
 
 impl Timelines {
@@ -137,13 +139,18 @@ impl Timelines {
         if kept.by_end.len() >= MAX_KEPT {
             kept.by_end.pop_first();
         }
-        (kept.serial, kept.longest) = (kept.serial + 1, kept.longest.max(time.duration()));
+        kept.serial += 1;
+        kept.longest = kept.longest.max(time.duration());
         kept.by_end.insert((time.end, kept.serial), (time.start, segment, bearing));
     }
 
     pub(super) fn forget_before(&mut self, at: u64) {
         for kept in &mut self.kept {
-            while kept.by_end.first_entry().filter(|first| first.key().0 < at).map(|first| first.remove()).is_some() {}
+            while let Some(first) = kept.by_end.first_entry()
+                && first.key().0 < at
+            {
+                first.remove();
+            }
         }
     }
 
@@ -182,13 +189,15 @@ impl Timelines {
         let (count, sums) = self.sums.entry((step.process, step.name)).or_default();
         *count += 1;
         for (sums, shares) in [(&mut sums.exposed, split.exposed), (&mut sums.raw, split.raw)] {
-            sums.0.iter_mut().zip(shares.0).for_each(|(sum, ns)| *sum += ns);
+            for (sum, ns) in sums.0.iter_mut().zip(shares.0) {
+                *sum += ns;
+            }
         }
         Some(split)
     }
 
     pub(super) fn finish(self, labels: &Labels<'_>) -> Vec<ExposedRow> {
-        let row = |((process, name), (count, sums)): ((usize, u32), (u64, Exposed))| {
+        let row = |((process, name), (count, sums)): ((usize, NameId), (u64, Exposed))| {
             let [exposed, raw] = [sums.exposed, sums.raw].map(|sums| Shares(sums.0.map(|sum| sum / count as f64)));
             let (process, step, step_ms) = (labels.process(process), labels.name(name), ms(exposed.0.iter().sum()));
             ExposedRow { process, step, count, step_ms, mean: Exposed { exposed, raw } }

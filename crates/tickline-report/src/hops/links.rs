@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tickline_format::Leg;
 
-use super::Hop;
+use super::hop::Hop;
+use crate::formatting::ms;
+use crate::labels::Labels;
 use crate::steps::Step;
-use crate::{Labels, ms};
 
 /// The most steps of all links together that get a row of their own.
 const MAX_STEP_ROWS: usize = 10_000;
@@ -21,7 +22,10 @@ struct Mean {
 
 impl Mean {
     fn add(&mut self, value: Option<u64>) {
-        value.inspect(|&value| (self.sum, self.count) = (self.sum + value as f64, self.count + 1));
+        if let Some(value) = value {
+            self.sum += value as f64;
+            self.count += 1;
+        }
     }
 
     fn get(self) -> Option<f64> {
@@ -113,7 +117,9 @@ impl Sums {
         self.round_trip.add(push.zip(until_reply).map(|(push, processing)| push.saturating_sub(processing)));
         self.push.add(push);
         self.processing.add(until_reply.or(hop.find(Leg::Receive).map(|(_, time)| time.duration())));
-        self.bytes.iter_mut().zip(hop.bytes).for_each(|(mean, bytes)| mean.add(Some(bytes)));
+        for (mean, bytes) in self.bytes.iter_mut().zip(hop.bytes) {
+            mean.add(Some(bytes));
+        }
     }
 
     fn breakdown(&self) -> Breakdown {
@@ -163,12 +169,16 @@ impl Links {
         let ((sender, _), (receiver, _)) = match (hop.find(Leg::Send), hop.find(Leg::Receive)) {
             (Some(send), Some(receive)) => (send, receive),
             (None, None) => return,
-            _ => return self.unmatched += 1,
+            _ => {
+                self.unmatched += 1;
+                return;
+            }
         };
         let (all, by_step) = self.all.entry((sender, receiver)).or_default();
         all.add(hop, sender);
         if let Some(step) = hop.step.filter(|step| self.step_rows < MAX_STEP_ROWS || by_step.contains_key(step)) {
-            by_step.entry(step).or_insert_with(|| (self.step_rows += 1, Sums::default()).1).add(hop, sender);
+            self.step_rows += usize::from(!by_step.contains_key(&step));
+            by_step.entry(step).or_default().add(hop, sender);
         }
     }
 

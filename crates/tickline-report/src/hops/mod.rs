@@ -1,6 +1,7 @@
 //! Follows each transfer through its legs, which come from two processes.
 
 mod exposed;
+mod hop;
 mod links;
 
 use std::collections::VecDeque;
@@ -8,43 +9,18 @@ use std::collections::VecDeque;
 use exposed::{Bearing, Segment, Timelines};
 pub(crate) use exposed::{Exposed, ExposedRow, SEGMENTS, Shares};
 use foldhash::HashMap;
+use hop::Hop;
 pub(crate) use links::LinkRow;
 use links::Links;
 use tickline_format::{Leg, Passage};
-use tickline_timeline::{Interval, Outcome, Slice};
+use tickline_timeline::{Outcome, Slice};
 
-use crate::Labels;
+use crate::labels::Labels;
 use crate::steps::Step;
 
 /// How long after its first leg a transfer's others may come, and the most transfers that wait for theirs.
 const PATIENCE_NS: u64 = 60_000_000_000;
 const MAX_WAITING: usize = 100_000;
-
-/// What has been seen of one transfer.
-#[derive(Default)]
-struct Hop {
-    /// Each with its process. A stage may come in several pieces.
-    legs: Vec<(Leg, usize, Interval)>,
-    bytes: [u64; 2],
-    /// The number of the step that sent it.
-    step: Option<u64>,
-    /// The one that read the acknowledgement.
-    waiting_thread: u32,
-}
-
-impl Hop {
-    const MAX_LEGS: usize = 64;
-
-    fn find(&self, wanted: Leg) -> Option<(usize, Interval)> {
-        self.legs.iter().find(|(leg, ..)| *leg == wanted).map(|&(_, process, time)| (process, time))
-    }
-
-    /// From the start of one leg to that of another.
-    fn between(&self, from: Leg, to: Leg) -> Option<Interval> {
-        let (start, end) = (self.find(from)?.1.start, self.find(to)?.1.start);
-        Some(Interval { start, end: end.max(start) })
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Hops {
@@ -58,16 +34,18 @@ impl Hops {
     #[inline(never)]
     pub(crate) fn add(&mut self, slice: &Slice<'_>, Passage { leg, token, bytes }: Passage) {
         let process = slice.process.index;
-        let hop = self
-            .waiting
-            .entry(token)
-            .or_insert_with(|| (self.order.push_back((slice.time.end, token)), Hop::default()).1);
+        let hop = self.waiting.entry(token).or_insert_with(|| {
+            self.order.push_back((slice.time.end, token));
+            Hop::default()
+        });
         let bearing = if matches!(leg, Leg::DeviceToHost | Leg::Serialize) {
             Bearing::Outward(slice.thread)
         } else {
             Bearing::Always
         };
-        Segment::of(leg).inspect(|&segment| self.timelines.add(process, segment, slice.time, bearing));
+        if let Some(segment) = Segment::of(leg) {
+            self.timelines.add(process, segment, slice.time, bearing);
+        }
         if leg == Leg::Acknowledged {
             hop.waiting_thread = slice.thread;
         }
@@ -76,16 +54,17 @@ impl Hops {
         }
         hop.legs.push((leg, process, slice.time));
         if leg == Leg::Send {
-            (hop.bytes, hop.step) = (bytes, slice.step.map(|step| step.number));
+            hop.bytes = bytes;
+            hop.step = slice.step.map(|step| step.number);
         }
         if matches!(leg, Leg::Send | Leg::Receive)
             && let Some(((receiver, _), wire)) = hop.find(Leg::Receive).zip(hop.between(Leg::Send, Leg::Receive))
         {
             self.timelines.add(receiver, Segment::Wire, wire, Bearing::Always);
             for &(leg, _, time) in hop.legs.iter().filter(|&&(_, process, _)| process != receiver) {
-                Segment::of(leg)
-                    .filter(|&it| it != Segment::Compute)
-                    .inspect(|&segment| self.timelines.add(receiver, segment, time, Bearing::Always));
+                if let Some(segment) = Segment::of(leg).filter(|&it| it != Segment::Compute) {
+                    self.timelines.add(receiver, segment, time, Bearing::Always);
+                }
             }
         }
         if matches!(leg, Leg::Send | Leg::Receive | Leg::Reply | Leg::Acknowledged)
@@ -100,7 +79,9 @@ impl Hops {
     pub(crate) fn settle(&mut self, now: u64) {
         let is_due = |waiting: usize, first: u64| waiting > MAX_WAITING || first.saturating_add(PATIENCE_NS) <= now;
         while let Some((_, token)) = self.order.pop_front_if(|&mut (first, _)| is_due(self.waiting.len(), first)) {
-            self.waiting.remove(&token).inspect(|hop| self.links.add(hop));
+            if let Some(hop) = self.waiting.remove(&token) {
+                self.links.add(&hop);
+            }
         }
         self.timelines.forget_before(now.saturating_sub(PATIENCE_NS));
     }

@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use serde::Serialize;
 use tickline_timeline::{Sample, entry};
 
-use super::{Bins, label, seconds};
+use super::chart::{Bins, label, seconds};
+use crate::usage::SystemSample;
 
 /// Of each group, so that many counters of one kind leave room for the others.
 const MAX_CURVES: usize = 8;
@@ -19,14 +20,14 @@ enum Group {
 }
 
 impl Group {
-    fn of(name: &str) -> Self {
-        let name = name.to_lowercase();
+    fn of(sample: &Sample<'_>) -> Self {
+        let name = sample.name.to_lowercase();
         if name.starts_with("kv") {
             Self::KvCache
         } else if name.starts_with("requests ") || ["queue", "waiting", "running"].iter().any(|it| name.starts_with(it))
         {
             Self::Queues
-        } else if name.starts_with("run-queue wait") {
+        } else if matches!(SystemSample::of(sample), Some(SystemSample::RunQueueWait)) {
             Self::CpuWaits
         } else {
             Self::Other
@@ -72,14 +73,19 @@ impl Counters {
     }
 
     pub(super) fn add(&mut self, sample: &Sample<'_>) {
-        let Some(place) = self.place_of(sample) else { return self.has_more = true };
+        let Some(place) = self.place_of(sample) else {
+            self.has_more = true;
+            return;
+        };
         let point = (sample.at, sample.value);
         let [lowest, highest, last] =
             entry(&mut self.all[place].bins, self.bins.index(sample.at)).get_or_insert([point; 3]);
         for (is_beaten, kept) in
             [(point.1 < lowest.1, lowest), (point.1 > highest.1, highest), (point.0 >= last.0, last)]
         {
-            *kept = if is_beaten { point } else { *kept };
+            if is_beaten {
+                *kept = point;
+            }
         }
     }
 
@@ -88,7 +94,7 @@ impl Counters {
         if let Some(&place) = places.get(sample.name) {
             return Some(place);
         }
-        let group = Group::of(sample.name);
+        let group = Group::of(sample);
         if self.all.iter().filter(|counter| counter.group == group).count() == MAX_CURVES {
             return None;
         }

@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use crate::distribution::Distribution;
-use crate::{Report, ms};
+use crate::formatting::ms;
+use crate::report::Report;
+use crate::serving::Metric;
 
 const BARS: usize = 40;
 /// Shorter times share the first bar, since a logarithmic scale has no 0.
@@ -19,8 +21,8 @@ pub(super) struct Histogram {
 }
 
 pub(super) fn of_latencies(report: &Report) -> Vec<Histogram> {
-    let of = |key| histogram(key, report.serving.as_ref()?.distribution(key)?);
-    ["ttft_ms", "tpot_ms", "itl_ms", "e2el_ms", "queue_ms"].into_iter().filter_map(of).collect()
+    let of = |metric: Metric| histogram(metric.key(), report.serving.as_ref()?.distribution(metric));
+    [Metric::Ttft, Metric::Tpot, Metric::Itl, Metric::E2el, Metric::Queue].into_iter().filter_map(of).collect()
 }
 
 fn histogram(key: &'static str, values: &Distribution) -> Option<Histogram> {
@@ -28,7 +30,9 @@ fn histogram(key: &'static str, values: &Distribution) -> Option<Histogram> {
     let (low, high) = (low / 1.1, high * 1.1);
     let width = (high / low).ln() / BARS as f64;
     let mut counts = vec![0; BARS];
-    values.counts().for_each(|(ns, count)| counts[(((ns / low).ln() / width) as usize).min(BARS - 1)] += count);
+    for (ns, count) in values.counts() {
+        counts[(((ns / low).ln() / width) as usize).min(BARS - 1)] += count;
+    }
     let edges_ms = (0..=BARS).map(|edge| ms(low * (edge as f64 * width).exp())).collect();
     (values.count() > 0).then_some(Histogram { key, edges_ms, counts })
 }

@@ -1,5 +1,6 @@
 //! The report as one page that needs no network.
 
+mod chart;
 mod counters;
 mod histogram;
 mod phases;
@@ -7,37 +8,34 @@ mod prune;
 mod timelines;
 mod waterfall;
 
+use chart::{Bins, seconds};
 use serde_json::{Value, json};
-use tickline_timeline::{Error, Sample, Served, Sink, Slice, Timeline, Tokens};
+use tickline_timeline::{Error, Sample, Sink, Slice, Timeline};
 
-use crate::gather::Since;
-use crate::{Report, RequestRows, Scaling};
+use crate::report::Report;
+use crate::requests::{self, RequestRow, RequestSink};
+use crate::scaling::Scaling;
 
 /// Each chart's data is bounded by itself, and all of it with the code to about 3 MB at most. The tables get this much.
 const MAX_TABLE_BYTES: usize = 1_500_000;
 const MAX_FINDING_BYTES: usize = 200_000;
-/// How many parts the run is split into. Each keeps its extremes, so no peak is lost.
-const BINS: usize = 600;
-const MAX_LABEL_CHARS: usize = 80;
 
 /// Reads the timeline of `report` again, for the charts.
 pub fn html_page(
     timeline: &Timeline,
     report: &Report,
     scaling: Option<&Scaling>,
-    mut progress: impl FnMut(u64),
+    progress: impl FnMut(u64),
 ) -> Result<String, Error> {
-    let bins = Bins { width_ns: timeline.end() / BINS as u64 + 1 };
+    let bins = Bins::new(timeline.end());
     let mut charts = Charts {
-        since: Since::new(timeline, report.warmup_steps, &mut progress)?,
-        runs: timeline.captures().map(|(_, process)| process.run).collect(),
+        report,
         timelines: timelines::Timelines::new(report, bins),
         phases: phases::Phases::new(report),
         counters: counters::Counters::new(bins),
-        rows: RequestRows::new(timeline),
         waterfall: waterfall::Waterfall::default(),
     };
-    timeline.walk(&mut charts, progress)?;
+    requests::walk(timeline, &mut charts, progress)?;
 
     let processes: Vec<_> = timeline.captures().map(|(_, process)| &process.name).collect();
     let mut shown = json!(report);
@@ -81,43 +79,22 @@ fn drop_rows_of_steps(report: &mut Value) {
     for key in ["steps", "straggler_by_step"] {
         report[key].take();
     }
-    report["links"].as_array_mut().into_iter().flatten().for_each(|link| _ = link["steps"].take());
-}
-
-#[derive(Clone, Copy)]
-struct Bins {
-    width_ns: u64,
-}
-
-impl Bins {
-    fn index(self, at: u64) -> usize {
-        (at / self.width_ns).min(BINS as u64) as usize
+    for link in report["links"].as_array_mut().into_iter().flatten() {
+        link["steps"].take();
     }
 }
 
-/// To the microsecond.
-fn seconds(ns: u64) -> f64 {
-    (ns / 1000) as f64 / 1e6
-}
-
-fn label(text: &str) -> String {
-    prune::shortened(text, MAX_LABEL_CHARS)
-}
-
-struct Charts {
-    since: Since,
-    /// By process.
-    runs: Vec<usize>,
-    timelines: timelines::Timelines,
-    phases: phases::Phases,
+struct Charts<'a> {
+    report: &'a Report,
+    timelines: timelines::Timelines<'a>,
+    phases: phases::Phases<'a>,
     counters: counters::Counters,
-    rows: RequestRows,
     waterfall: waterfall::Waterfall,
 }
 
-impl Sink for Charts {
+impl Sink for Charts<'_> {
     fn slice(&mut self, slice: &Slice<'_>) {
-        if self.since.admits(slice) {
+        if self.report.warmup.admits(slice) {
             self.timelines.add(slice);
             self.phases.add(slice);
         }
@@ -126,19 +103,12 @@ impl Sink for Charts {
     fn sample(&mut self, sample: &Sample<'_>) {
         self.counters.add(sample);
     }
+}
 
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        self.rows.tokens(chunk);
-    }
-
-    fn request(&mut self, request: &Served<'_>) {
-        self.rows.request(request);
-    }
-
-    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.rows.checkpoint(now)?;
-        let rows = self.rows.ready().filter(|row| self.since.covers(self.runs[row.process], row.time.start));
-        rows.for_each(|row| self.waterfall.add(&row));
-        Ok(())
+impl RequestSink for Charts<'_> {
+    fn row(&mut self, row: RequestRow) {
+        if let Some(latencies) = self.report.latencies_of(&row) {
+            self.waterfall.add(&row, latencies);
+        }
     }
 }

@@ -3,9 +3,11 @@
 use serde::Serialize;
 use tickline_timeline::{Slice, entry};
 
-use super::label;
-use crate::gather::{ByName, StepJoin};
-use crate::{Report, ms};
+use super::chart::label;
+use crate::by_name::ByName;
+use crate::formatting::ms;
+use crate::report::Report;
+use crate::step_join::WaitingSpans;
 
 const MAX_STEPS: usize = 8;
 /// Of the spans with the most self time, so many are looked for in steps.
@@ -36,21 +38,21 @@ struct Bar {
     phase_ms: Vec<f64>,
 }
 
-pub(super) struct Phases {
-    steps: ByName<Kind>,
-    spans: ByName<()>,
+pub(super) struct Phases<'a> {
+    steps: ByName<'a, Kind>,
+    spans: ByName<'a, ()>,
     /// A span's place in `spans` and its self time wait for its step's place in `steps`.
-    join: StepJoin<(usize, u64), Option<usize>>,
+    join: WaitingSpans<(usize, u64), Option<usize>>,
 }
 
-impl Phases {
-    pub(super) fn new(report: &Report) -> Self {
-        let mut inside: Vec<_> = report.spans.iter().filter(|row| !row.is_step && row.domain != "device").collect();
+impl<'a> Phases<'a> {
+    pub(super) fn new(report: &'a Report) -> Self {
+        let mut inside: Vec<_> = report.spans.iter().filter(|row| !row.is_step && !row.is_on_device).collect();
         inside.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
         Self {
-            steps: ByName::new(report.spans.iter().filter(|row| row.is_step).take(MAX_STEPS), Kind::default),
-            spans: ByName::new(inside.into_iter().take(MAX_SPANS), || ()),
-            join: StepJoin::new(),
+            steps: ByName::new(&report.names, report.spans.iter().filter(|row| row.is_step).take(MAX_STEPS)),
+            spans: ByName::new(&report.names, inside.into_iter().take(MAX_SPANS)),
+            join: WaitingSpans::new(),
         }
     }
 
@@ -58,7 +60,8 @@ impl Phases {
         let step = slice.as_step().map(|(_, is_sampled)| self.steps.index(slice).filter(|_| is_sampled));
         if let Some(Some(index)) = step {
             let kind = &mut self.steps.items[index].1;
-            (kind.count, kind.total_ns) = (kind.count + 1, kind.total_ns.saturating_add(slice.time.duration()));
+            kind.count += 1;
+            kind.total_ns = kind.total_ns.saturating_add(slice.time.duration());
         }
         let count = |(phase, ns): (usize, u64), step: Option<&Option<usize>>| {
             if let Some(&Some(index)) = step {
@@ -71,7 +74,9 @@ impl Phases {
             // Work on other threads runs beside the step, and is no part of its length.
             None if slice.is_away_from_step => {}
             None => {
-                self.spans.index(slice).map_or((), |phase| self.join.add_span(slice, (phase, slice.self_ns), count))
+                if let Some(phase) = self.spans.index(slice) {
+                    self.join.add_span(slice, (phase, slice.self_ns), count);
+                }
             }
         }
     }

@@ -23,7 +23,8 @@ pub(super) fn to_fit(mut value: Value, bytes: usize) -> (Value, bool) {
         if items == 0 || embedded(&value).len() <= bytes {
             return (value, is_cut);
         }
-        (items, chars) = (items / 2, LEAST_CHARS.max(chars / 2));
+        items /= 2;
+        chars = LEAST_CHARS.max(chars / 2);
     }
 }
 

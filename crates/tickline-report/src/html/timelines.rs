@@ -3,9 +3,10 @@
 use serde::Serialize;
 use tickline_timeline::{Slice, entry};
 
-use super::{Bins, label, seconds};
-use crate::gather::ByName;
-use crate::{Report, ms};
+use super::chart::{Bins, label, seconds};
+use crate::by_name::ByName;
+use crate::formatting::ms;
+use crate::report::Report;
 
 const MAX_CHARTS: usize = 4;
 
@@ -30,25 +31,28 @@ pub(super) struct Chart {
     steps: Vec<Option<String>>,
 }
 
-pub(super) struct Timelines {
+pub(super) struct Timelines<'a> {
     bins: Bins,
-    spans: ByName<Vec<Bin>>,
+    spans: ByName<'a, Vec<Bin>>,
 }
 
-impl Timelines {
-    pub(super) fn new(report: &Report, bins: Bins) -> Self {
+impl<'a> Timelines<'a> {
+    pub(super) fn new(report: &'a Report, bins: Bins) -> Self {
         let has_steps = report.spans.iter().any(|row| row.is_step && row.count > 0);
         let rows = report.spans.iter().filter(|row| row.is_step == has_steps && row.count > 1);
-        Self { bins, spans: ByName::new(rows.take(MAX_CHARTS), Vec::new) }
+        Self { bins, spans: ByName::new(&report.names, rows.take(MAX_CHARTS)) }
     }
 
     pub(super) fn add(&mut self, slice: &Slice<'_>) {
         let Some(index) = self.spans.index(slice) else { return };
         let (bin, ns) =
             (entry(&mut self.spans.items[index].1, self.bins.index(slice.time.start)), slice.time.duration());
-        (bin.count, bin.sum_ns) = (bin.count + 1, bin.sum_ns.saturating_add(ns));
+        bin.count += 1;
+        bin.sum_ns = bin.sum_ns.saturating_add(ns);
         if ns >= bin.longest_ns {
-            (bin.longest_ns, bin.start, bin.step) = (ns, slice.time.start, slice.as_step().map(|step| step.0.number));
+            bin.longest_ns = ns;
+            bin.start = slice.time.start;
+            bin.step = slice.as_step().map(|(step, _)| step.number);
         }
     }
 

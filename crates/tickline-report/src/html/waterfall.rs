@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::{label, seconds};
-use crate::{RequestRow, ms};
+use super::chart::{label, seconds};
+use crate::formatting::ms;
+use crate::requests::{Latencies, RequestRow};
 
 const SLOWEST: usize = 100;
 const MAX_SAMPLED: usize = 300;
@@ -22,7 +23,7 @@ struct Bar {
     ttft_ms: Option<f64>,
     tpot_ms: Option<f64>,
     e2el_ms: f64,
-    prompt_tokens: Option<u64>,
+    prompt_tokens: u64,
     output_tokens: u64,
 }
 
@@ -42,20 +43,20 @@ pub(super) struct Waterfall {
 }
 
 impl Waterfall {
-    pub(super) fn add(&mut self, row: &RequestRow) {
-        let Some((arrival, latencies)) = row.arrival.zip(row.latencies) else { return };
+    pub(super) fn add(&mut self, row: &RequestRow, latencies: Latencies) {
+        let Some(arrival) = row.arrival else { return };
         let to_ms = |ns| ms(ns as f64);
         let bar = Bar {
             serial: self.count,
             e2el_ns: latencies.e2el_ns,
             id: label(&row.id),
-            arrival_s: seconds(arrival),
+            arrival_s: seconds(arrival.at),
             queue_ms: latencies.queue_ns.map(to_ms),
             ttft_ms: latencies.ttft_ns.map(to_ms),
             tpot_ms: latencies.tpot_ns.map(to_ms),
             e2el_ms: to_ms(latencies.e2el_ns),
-            prompt_tokens: row.prompt_tokens,
-            output_tokens: row.output_tokens,
+            prompt_tokens: arrival.prompt_tokens,
+            output_tokens: row.output_tokens(),
         };
         self.count += 1;
         if bar.serial.trailing_zeros() >= self.halvings {

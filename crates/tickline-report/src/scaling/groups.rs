@@ -6,7 +6,7 @@ use serde::Serialize;
 use tickline_format::fields::Value;
 
 use crate::distribution::Distribution;
-use crate::ms;
+use crate::formatting::ms;
 
 /// With more values, numbers are joined into ranges, and further texts count together.
 const MAX_GROUPS: usize = 24;
@@ -74,8 +74,9 @@ impl Groups {
         match key {
             &Key::Number(number) => {
                 let range = self.range_of(number);
-                (range.low, range.high, range.sum) =
-                    (range.low.min(number), range.high.max(number), range.sum + number);
+                range.low = range.low.min(number);
+                range.high = range.high.max(number);
+                range.sum += number;
                 range.lengths.add(ns, MOST_EXACT);
                 while self.ranges.len() > MAX_GROUPS {
                     self.coarsen();
@@ -98,7 +99,8 @@ impl Groups {
         self.coarseness += 1;
         for part in std::mem::take(&mut self.ranges).into_values() {
             let range = self.range_of(part.low);
-            (range.low, range.high) = (range.low.min(part.low), range.high.max(part.high));
+            range.low = range.low.min(part.low);
+            range.high = range.high.max(part.high);
             range.sum += part.sum;
             range.lengths.merge(&part.lengths, MOST_EXACT);
         }

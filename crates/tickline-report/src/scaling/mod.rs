@@ -11,16 +11,19 @@ use fit::Fit;
 use groups::{Groups, Key};
 use serde::Serialize;
 use tickline_format::fields::Value;
-use tickline_timeline::{Args, Error, Served, Sink, Slice, Timeline, Tokens};
+use tickline_timeline::{Args, Error, Sink, Slice, Timeline};
 
-use crate::gather::{ByName, Since, SpanName, StepJoin};
-use crate::{Report, RequestRow, RequestRows};
+use crate::by_name::{ByName, SpanName};
+use crate::report::Report;
+use crate::requests::{self, RequestRow, RequestSink};
+use crate::serving::Metric;
+use crate::step_join::WaitingSpans;
 
 /// Of the report's rows, the longest in all.
 const MAX_SPANS: usize = 100;
 /// How many other fields are remembered, to be suggested.
 const MAX_FIELDS: usize = 40;
-const REQUEST_METRICS: [&str; 3] = ["TTFT", "TPOT", "E2E"];
+const REQUEST_METRICS: [Metric; 3] = [Metric::Ttft, Metric::Tpot, Metric::E2el];
 const REQUEST_FIELDS: [&str; 2] = ["prompt_tokens", "output_tokens"];
 
 /// Serializes to the JSON of `docs/html.md`, and displays as tables.
@@ -43,28 +46,21 @@ struct Curve {
 
 impl Scaling {
     /// Reads the timeline of `report` again. A span without the field takes that of its step.
-    pub fn new(
-        timeline: &Timeline,
-        report: &Report,
-        field: &str,
-        mut progress: impl FnMut(u64),
-    ) -> Result<Self, Error> {
+    pub fn new(timeline: &Timeline, report: &Report, field: &str, progress: impl FnMut(u64)) -> Result<Self, Error> {
         let mut sink = Grouping {
             picker: Picker { field, found: None, seen: BTreeSet::new() },
-            since: Since::new(timeline, report.warmup_steps, &mut progress)?,
-            runs: timeline.captures().map(|(_, process)| process.run).collect(),
-            spans: ByName::new(report.spans.iter().take(MAX_SPANS), Groups::default),
-            steps: StepJoin::new(),
-            rows: RequestRows::new(timeline),
+            report,
+            spans: ByName::new(&report.names, report.spans.iter().take(MAX_SPANS)),
+            steps: WaitingSpans::new(),
             requests: Default::default(),
         };
-        timeline.walk(&mut sink, progress)?;
+        requests::walk(timeline, &mut sink, progress)?;
 
         let curve = |(name, groups): (SpanName, Groups)| {
             let groups = groups.rows();
             (!groups.is_empty()).then(|| Curve { name, fit: Fit::new(&groups), groups })
         };
-        let metric = |name: &str| SpanName { name: name.to_owned(), domain: String::new(), is_step: false };
+        let metric = |metric: Metric| SpanName::plain(metric.title());
         let mut fields = sink.picker.seen;
         fields.extend(report.serving.iter().flat_map(|_| REQUEST_FIELDS).map(String::from));
         Ok(Self {
@@ -106,26 +102,25 @@ impl Args for Picker<'_> {
 
 struct Grouping<'a> {
     picker: Picker<'a>,
-    since: Since,
-    /// By process.
-    runs: Vec<usize>,
-    spans: ByName<Groups>,
+    report: &'a Report,
+    spans: ByName<'a, Groups>,
     /// A span's place in `spans` and its length wait for its step's value.
-    steps: StepJoin<(usize, u64), Option<Key>>,
-    rows: RequestRows,
+    steps: WaitingSpans<(usize, u64), Option<Key>>,
     requests: [Groups; REQUEST_METRICS.len()],
 }
 
 impl Sink for Grouping<'_> {
     fn slice(&mut self, slice: &Slice<'_>) {
-        let index = self.since.admits(slice).then(|| self.spans.index(slice)).flatten();
+        let index = self.report.warmup.admits(slice).then(|| self.spans.index(slice)).flatten();
         let is_step = slice.as_step().is_some();
         if slice.has_args() && (is_step || index.is_some()) {
             slice.args(&mut self.picker);
         }
         let (own, item) = (self.picker.found.take(), index.map(|index| (index, slice.time.duration())));
         let mut count = |(index, ns): (usize, u64), key: Option<&Option<Key>>| {
-            key.and_then(Option::as_ref).inspect(|key| self.spans.items[index].1.add(key, ns));
+            if let Some(Some(key)) = key {
+                self.spans.items[index].1.add(key, ns);
+            }
         };
         match item {
             Some(item) if own.is_none() && !is_step => self.steps.add_span(slice, item, &mut count),
@@ -136,28 +131,17 @@ impl Sink for Grouping<'_> {
             self.steps.add_step(slice, own, count);
         }
     }
+}
 
-    fn tokens(&mut self, chunk: &Tokens<'_>) {
-        self.rows.tokens(chunk);
-    }
-
-    fn request(&mut self, request: &Served<'_>) {
-        self.rows.request(request);
-    }
-
-    fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.rows.checkpoint(now)?;
-        let field = REQUEST_FIELDS.iter().position(|&field| field == self.picker.field);
-        for RequestRow { process, time, prompt_tokens, output_tokens, latencies, .. } in self.rows.ready() {
-            if let Some(tokens) = field.and_then(|field| [prompt_tokens, Some(output_tokens)][field])
-                && let Some(latencies) = latencies.filter(|_| self.since.covers(self.runs[process], time.start))
-            {
-                let values = [latencies.ttft_ns, latencies.tpot_ns, Some(latencies.e2el_ns)];
-                for (groups, ns) in self.requests.iter_mut().zip(values) {
-                    ns.inspect(|&ns| groups.add(&Key::Number(tokens as f64), ns));
-                }
+impl RequestSink for Grouping<'_> {
+    fn row(&mut self, row: RequestRow) {
+        let (Some(arrival), Some(latencies)) = (row.arrival, self.report.latencies_of(&row)) else { return };
+        let Some(field) = REQUEST_FIELDS.iter().position(|&field| field == self.picker.field) else { return };
+        let tokens = [arrival.prompt_tokens, row.output_tokens()][field];
+        for (groups, metric) in self.requests.iter_mut().zip(REQUEST_METRICS) {
+            if let Some(ns) = metric.of(latencies) {
+                groups.add(&Key::Number(tokens as f64), ns);
             }
         }
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::fit::Fit;
 use super::{Curve, Scaling};
-use crate::text::{name, number, table};
+use crate::formatting::{name, number, table};
 
 const MAX_TABLES: usize = 12;
 const BAR_WIDTH: f64 = 24.0;

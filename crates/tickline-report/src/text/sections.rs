@@ -4,9 +4,9 @@ use std::fmt::{self, Formatter};
 
 use tickline_timeline::printable;
 
-use super::{MAX_ROWS, name, number, table};
-use crate::Report;
+use crate::formatting::{MAX_ROWS, name, number, table};
 use crate::hops::{SEGMENTS, Shares};
+use crate::report::Report;
 
 fn figure(value: Option<f64>) -> String {
     value.map_or("-".to_owned(), number)

@@ -166,8 +166,16 @@ fn the_base_may_stand_anywhere_or_nowhere_and_the_file_may_be_gzip() {
     let base_last = profile(BASE_NS).text("", &format!(r#", "baseTimeNanoseconds": {BASE_NS}"#));
     let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
     packed.write_all(base_last.as_bytes()).unwrap();
+    let of_viztracer =
+        profile(BASE_NS).text("", &format!(r#", "viztracer_metadata": {{"baseTimeNanoseconds": {BASE_NS}}}"#));
     let bare_list = format!("[{}]", profile(0).events.join(","));
-    for bytes in [base_last.into(), packed.finish().unwrap(), profile(0).text("", "").into(), bare_list.into()] {
+    for bytes in [
+        base_last.into(),
+        of_viztracer.into(),
+        packed.finish().unwrap(),
+        profile(0).text("", "").into(),
+        bare_list.into(),
+    ] {
         fs::write(home.path().join("torch"), bytes).unwrap();
         let (trace, complaints) = merged(home.path(), &["--with", "torch"]);
         assert_eq!((&*trace.outline(), &*complaints), (OUTLINE, ""));
@@ -216,6 +224,66 @@ fn a_trace_too_long_to_sort_at_once_nests_all_the_same() {
 }
 
 #[test]
+fn a_bad_event_costs_only_itself() {
+    let home = capture(2);
+    let faults: [&[u8]; 9] = [
+        br#""args": {"rate": inf}"#,
+        br#""args": {"rate": -nan, "list": [{"a": 1}, {"b": 2}]}"#,
+        b"\"args\": {\"text\": \"\xff\"}",
+        b"\"args\": {\"text\": \"\x01\"}",
+        br#""args": {"path": "C:\cuda"}"#,
+        br#""args": {"call": "run({"a": 1})"}"#,
+        br#""args": {"text": "no end}"#,
+        br#""args": {"empty": }"#,
+        br#""args": 7"#,
+    ];
+    // The first and the last are bad, and so are two in a row. The base comes after them, and the text is longer than a read.
+    const COUNT: i64 = 3000;
+    let is_bad = |index| [0, 1000, 1001, COUNT - 1].contains(&index);
+    for (fault, separator) in faults.into_iter().zip([",\n", ", "].into_iter().cycle()) {
+        let mut text = br#"{"traceName": "C:\traces", "traceEvents": ["#.to_vec();
+        for index in 0..COUNT {
+            let ts = (BEGAN_NS - BASE_NS) / US + 300 + index / 20;
+            let before = if index == 0 { "" } else { separator };
+            write!(text, r#"{before}{{"ph": "X", "dur": 0.5, "cat": "cpu_op", "name": "op", "pid": {PID}, "tid": 1, "ts": {ts}, "#)
+                .unwrap();
+            text.extend(if is_bad(index) { fault } else { br#""args": {"rate": 1}"# });
+            text.push(b'}');
+        }
+        write!(text, r#"], "baseTimeNanoseconds": {BASE_NS}}}"#).unwrap();
+        fs::write(home.path().join("torch.json"), text).unwrap();
+        let (trace, complaints) = merged(home.path(), &["--with", "torch.json"]);
+        assert_eq!(trace.all("op").len() as i64, COUNT - 4, "{}", fault.escape_ascii());
+        assert!(complaints.lines().count() == 1 && complaints.contains(": 4 events are left out"), "{complaints}");
+        assert!(complaints.ends_with("the first is at byte 43"), "{complaints}");
+    }
+}
+
+#[test]
+fn a_flow_keeps_all_its_ends_and_steps() {
+    let (home, mut torch, stream) = (capture(2), Torch::new(BASE_NS), ["0", "7"]);
+    let mut point = |phase, id, name, row, us: i64| {
+        torch.slice([if row == stream { "kernel" } else { "cuda_runtime" }, name], row, us * US..(us + 5) * US);
+        torch.event(phase, ["ac2g", "ac2g"], row, us * US, &format!(r#", "id": {id}, "bp": "e""#));
+    };
+    point('f', 1, "early", stream, 290);
+    point('s', 1, "launch", [PID, "1"], 300);
+    point('f', 1, "first", stream, 310);
+    point('f', 1, "second", stream, 320);
+    point('s', 1, "again", [PID, "1"], 400);
+    point('t', 1, "middle", stream, 410);
+    point('f', 1, "last", stream, 420);
+    torch.save(&home.path().join("torch.json"), "pod");
+    let (trace, _) = merged(home.path(), &["--with", "torch.json"]);
+    let ends = |phase| {
+        let slice_at = |ts| trace.slices().find(|slice| slice.ts == ts).unwrap().name.as_str();
+        trace.events.iter().filter(|event| event.ph == phase).map(|end| slice_at(end.ts)).collect::<Vec<_>>()
+    };
+    assert_eq!(ends('s'), ["early", "launch", "launch", "again", "middle"]);
+    assert_eq!(ends('f'), ["launch", "first", "second", "middle", "last"]);
+}
+
+#[test]
 fn a_damaged_trace_is_merged_up_to_the_damage_and_a_useless_one_is_refused() {
     let (home, mut torch) = (capture(2), Torch::new(BASE_NS));
     let path = home.path().join("torch.json");
@@ -232,7 +300,7 @@ fn a_damaged_trace_is_merged_up_to_the_damage_and_a_useless_one_is_refused() {
     for (text, complaint) in [
         (torch.text("", ""), "none of its events lies in the time of the captures"),
         ("{}".into(), "it has no trace events"),
-        ("PK".into(), "expected value"),
+        ("PK".into(), "it has no trace events"),
     ] {
         fs::write(&path, text).unwrap();
         let run = tickline(home.path(), &["export", "--with", "torch.json"]);

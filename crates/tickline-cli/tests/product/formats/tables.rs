@@ -54,6 +54,20 @@ fn assert_close(found: &Value, expected: &[&Value]) {
 }
 
 #[test]
+fn a_request_has_one_row_for_all_its_processes() {
+    if !has_duckdb() {
+        return;
+    }
+    let home = crate::counting::split_and_duplicated();
+    let query = "SELECT id, count(*), sum(output_tokens), max(ttft_ns) / 1e6, bool_and(duplicate_id) \
+                 FROM 'requests.parquet' WHERE outcome = 'completed' GROUP BY id ORDER BY id";
+    assert_eq!(
+        duckdb(&export(home.path(), &[]), query),
+        json!([["a", 1, 4, 40.0, false], ["twice", 2, 2, null, true]])
+    );
+}
+
+#[test]
 fn percentiles_in_duckdb_are_those_of_the_report() {
     let program = Program::new(serve);
     if !has_duckdb() {
@@ -95,7 +109,7 @@ fn percentiles_in_duckdb_are_those_of_the_report() {
 }
 
 #[test]
-fn a_request_that_several_processes_saw_has_one_row_from_the_first_that_put_it_out() {
+fn a_row_has_the_arrival_at_the_router_and_the_output_of_the_first_rank() {
     if !has_duckdb() {
         return;
     }
@@ -110,8 +124,8 @@ fn a_request_that_several_processes_saw_has_one_row_from_the_first_that_put_it_o
     assert_eq!(duckdb(&tables, "SELECT count(*) FROM 'requests.parquet' WHERE id = '7'"), json!([[3]]));
     let query = "SELECT pid, arrival_ns, first_token_ns, last_token_ns, ttft_ns, tpot_ns, e2el_ns FROM 'requests.parquet' \
                  WHERE id = 'cmpl'";
-    let [arrival, first, last] = [2, 12, 32].map(|ms| BEGAN_NS + ms * MS);
-    assert_eq!(duckdb(&tables, query), json!([[2, arrival, first, last, 10 * MS, 5 * MS, 30 * MS]]));
+    let [arrival, first, last] = [0, 12, 32].map(|ms| BEGAN_NS + ms * MS);
+    assert_eq!(duckdb(&tables, query), json!([[2, arrival, first, last, 12 * MS, 5 * MS, 32 * MS]]));
 }
 
 #[test]

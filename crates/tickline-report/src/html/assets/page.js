@@ -91,6 +91,8 @@ const sections = [
   ['Findings', '', [
     findings(),
     report.lost.map((lost) => element('.card.finding', `${number(lost.events)} events and ${number(lost.details)} details were lost: ${lost.cause}.`)),
+    report.serving_withheld && element('.card.finding', report.serving_withheld),
+    serving?.duplicate_ids > 0 && element('.card.finding', `${number(serving.duplicate_ids)} requests shared an id with another, and are in no latency.`),
     tiles(),
   ]],
   ['Latency', 'Measured in the server, without the network and the client. The scales are logarithmic.', latencies()],

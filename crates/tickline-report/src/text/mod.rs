@@ -4,16 +4,14 @@ mod sections;
 
 use std::fmt::{self, Display, Formatter};
 
-use comfy_table::{CellAlignment, Table};
 use tickline_timeline::printable;
 
-use crate::Report;
 use crate::explain::Finding;
-use crate::serving::{METRICS, SERVER_SIDE, Serving};
+use crate::formatting::{MAX_ROWS, name, number, table};
+use crate::report::Report;
+use crate::serving::{Metric, SERVER_SIDE, Serving};
 use crate::spans::Row;
 
-const MAX_ROWS: usize = 100;
-const MAX_NAME_CHARS: usize = 60;
 const INEXACT: &str = "Percentiles of many values are within 0.1%; all other figures are exact.";
 
 impl Display for Report {
@@ -25,6 +23,9 @@ impl Display for Report {
         write_findings(out, &self.findings)?;
         if let Some(serving) = &self.serving {
             write_serving(out, serving)?;
+        }
+        if let Some(reason) = self.serving_withheld {
+            writeln!(out, "{reason}\n")?;
         }
         if self.spans.is_empty() {
             writeln!(out, "No spans.")?;
@@ -87,6 +88,9 @@ fn write_serving(out: &mut Formatter<'_>, serving: &Serving) -> fmt::Result {
     if !apart.is_empty() {
         writeln!(out, "Left out of the figures: {}", apart.join(", "))?;
     }
+    if counts.duplicate_ids > 0 {
+        writeln!(out, "Left out of the latencies: {} that shared an id with another request", counts.duplicate_ids)?;
+    }
     let [requests, output, total] =
         [serving.request_throughput, serving.output_throughput, serving.total_token_throughput].map(number);
     writeln!(
@@ -100,14 +104,14 @@ fn write_serving(out: &mut Formatter<'_>, serving: &Serving) -> fmt::Result {
         writeln!(out, "Goodput: {} requests/s met every limit", number(goodput))?;
     }
 
-    let measured = || METRICS.iter().zip(serving.figures).filter_map(|(metric, figures)| Some((metric, figures?)));
+    let measured = || Metric::ALL.into_iter().filter_map(|metric| Some((metric, serving.figures(metric)?)));
     let rows = measured().map(|(metric, figures)| {
         let values = [figures.mean].into_iter().chain(figures.percentiles).chain([figures.max]);
-        [metric.title.to_owned()].into_iter().chain(values.map(number)).collect()
+        let unit = if metric.is_time() { ", ms" } else { "" };
+        [format!("{}{unit}", metric.title())].into_iter().chain(values.map(number)).collect()
     });
     writeln!(out, "\n{}\n\n{SERVER_SIDE}", table(&["", "mean", "P50", "P90", "P99", "P99.9", "max"], rows))?;
-    measured()
-        .try_for_each(|(metric, _)| writeln!(out, "  {}: {}", metric.title.trim_end_matches(", ms"), metric.meaning))?;
+    measured().try_for_each(|(metric, _)| writeln!(out, "  {}: {}", metric.title(), metric.meaning()))?;
     if !serving.itl_and_tpot.is_empty() {
         writeln!(out)?;
     }
@@ -123,7 +127,7 @@ fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) 
         let remarks = [
             row.in_slow_steps.then(|| "in slow steps only".to_owned()),
             row.is_step.then(|| "step".to_owned()),
-            ((is_ambiguous || row.domain == "device") && !row.domain.is_empty()).then(|| name(&row.domain)),
+            ((is_ambiguous || row.is_on_device) && !row.domain.is_empty()).then(|| name(&row.domain)),
             row.device_wait_ms.zip(row.waits_for.as_ref()).map(|(wait, work)| {
                 format!("{:.0}% waiting for {} on the device", 100.0 * wait / row.total_ms, name(work))
             }),
@@ -161,28 +165,4 @@ fn write_spans(out: &mut Formatter<'_>, spans: &[Row], notes: &mut Vec<String>) 
         notes.push("Unfinished and cancelled spans are in no figure.".into());
     }
     Ok(())
-}
-
-/// Columns with a heading hold numbers, apart from the first.
-pub(crate) fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(headings).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if index > 0 && !headings[index].is_empty() {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
-}
-
-pub(crate) fn name(text: &str) -> String {
-    let text = printable(text);
-    text.char_indices().nth(MAX_NAME_CHARS).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
-}
-
-/// Three or four digits that count, down to a nanosecond in milliseconds.
-pub(crate) fn number(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
-    format!("{value:.*}", if value >= 1000.0 { 0 } else { (decimals as usize).max(usize::from(value != 0.0)) })
 }

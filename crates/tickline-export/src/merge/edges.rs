@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use tickline_timeline::{Error, Interval, Sink, Slice};
 
-use crate::Job;
+use crate::job::Job;
 
 /// Each takes 48 bytes at the peak.
 const MAX_SLICES: usize = 2_000_000;
@@ -39,8 +39,10 @@ impl Edges {
             while let Some(ended) = open.pop_if(|last| next.is_none_or(|next| last.end < next.start)) {
                 self.edges.push((ended.end, open.last().map_or(0, |outer| outer.start)));
             }
-            self.edges.extend(next.map(|next| (next.start, next.start)));
-            open.extend(next);
+            if let Some(next) = next {
+                self.edges.push((next.start, next.start));
+                open.push(next);
+            }
         }
     }
 }
@@ -76,6 +78,8 @@ pub(super) fn find(job: &Job<'_>, threads: HashMap<(u32, u32), Interval>) -> Res
         Some(cut) => share.walk(&mut cut.apply(&mut search), drop)?,
         None => share.walk(&mut search, drop)?,
     };
-    search.threads.values_mut().for_each(|(_, thread)| thread.index());
+    for (_, thread) in search.threads.values_mut() {
+        thread.index();
+    }
     Ok(search.threads.into_iter().map(|(key, (_, thread))| (key, thread)).collect())
 }

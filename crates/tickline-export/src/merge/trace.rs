@@ -10,8 +10,9 @@ use foldhash::quality::FixedState;
 use serde_json::{Map, Value as Json};
 use tickline_format::fields::{self, MAX_SPAN_BYTES, Value};
 
-use super::json::{self, Event, Header, Id, Micros};
-use super::spool::{Item, Kind, Spool};
+use super::event::{Event, Id, Micros};
+use super::json::{self, Header, Outcome};
+use super::spool::{FlowPoint, Item, Kind, Spool};
 
 /// Events that would need more are left out.
 const MAX_ROWS: usize = 50_000;
@@ -47,23 +48,32 @@ pub(super) struct Trace {
 
 impl Trace {
     pub(super) fn read(path: &Path) -> io::Result<Self> {
-        let (header, rows, categories, process_names, warnings, row_places, extent, left_out) = Default::default();
-        let (path, spool) = (path.to_owned(), Spool::new()?);
-        let mut trace =
-            Self { path, header, spool, rows, categories, process_names, warnings, row_places, extent, left_out };
-        let (mut header, mut spool_failure) = (Header::default(), None);
-        let outcome = json::read(&trace.path.clone(), &mut header, |event| {
-            trace.add(event).map_err(|failure| spool_failure.insert(failure).kind().into())
-        });
+        let mut trace = Self {
+            path: path.to_owned(),
+            header: Header::default(),
+            spool: Spool::new()?,
+            rows: Vec::new(),
+            categories: Vec::new(),
+            process_names: HashMap::default(),
+            warnings: Vec::new(),
+            row_places: HashMap::default(),
+            extent: None,
+            left_out: 0,
+        };
+        let unsorted = |failure| io::Error::other(format!("cannot sort it in a temporary file: {failure}"));
+        let Outcome { header, bad_events, first_bad_event, damage } =
+            json::read(path, |event| trace.add(event).map_err(unsorted))?;
         trace.header = header;
-        match (outcome, spool_failure, &trace.extent) {
-            (_, Some(failure), _) => {
-                return Err(io::Error::other(format!("cannot sort it in a temporary file: {failure}")));
-            }
-            (Err(failure), _, None) => return Err(failure),
-            (Ok(()), _, None) => return Err(io::Error::other("it has no trace events")),
-            (Err(damage), ..) => trace.warn(format!("{damage}; the rest of this file is left out")),
-            (Ok(()), ..) => {}
+        if trace.extent.is_none() {
+            return Err(io::Error::other(
+                damage.unwrap_or_else(|| "it has no trace events that can be read".to_owned()),
+            ));
+        }
+        if let Some(damage) = damage {
+            trace.warn(format!("{damage}; the rest of this file is left out"));
+        }
+        if bad_events > 0 {
+            trace.warn(format!("{bad_events} events are left out: they are not valid JSON, or not valid events; the first is at byte {first_bad_event}"));
         }
         trace.spool.end_run()?;
         let left_out = trace.left_out + trace.rows.iter().map(|row| row.begun.len() as u64).sum::<u64>();
@@ -82,7 +92,7 @@ impl Trace {
     /// In Unix nanoseconds.
     pub(super) fn wall_ns(&self) -> Range<u64> {
         let Range { start, end } = self.extent.clone().unwrap_or_default();
-        (self.header.base_ns + start).max(0) as u64..(self.header.base_ns + end).max(0) as u64
+        (self.header.base_ns() + start).max(0) as u64..(self.header.base_ns() + end).max(0) as u64
     }
 
     /// The pid of the process that was profiled, if it looks like one of the system's.
@@ -146,9 +156,13 @@ impl Trace {
             }
             "E" => vec![Item { end: start, ..begun.pop().filter(|begin| begin.start <= start)? }],
             "i" | "I" => vec![item(Kind::Moment, start, encode(&name, &args))],
-            "s" | "f" => {
+            "s" | "t" | "f" => {
                 let id = FixedState::default().hash_one((category, id));
-                vec![item(Kind::Flow { id, is_start: ph == "s" }, start, encode(&name, &Map::new()))]
+                vec![item(
+                    Kind::Flow(FlowPoint { id, is_end: ph != "s", is_start: ph != "f" }),
+                    start,
+                    encode(&name, &Map::new()),
+                )]
             }
             "C" => {
                 let sample = |(series, value): (&String, &Json)| {
@@ -168,9 +182,11 @@ impl Trace {
         let row = &mut self.rows[row];
         match (kind, text("name"), text("labels")) {
             ("thread_name", name, _) => row.name = name,
-            ("process_name", Some(name), _) => _ = self.process_names.entry(row.pid.clone()).or_insert(name),
+            ("process_name", Some(name), _) => {
+                self.process_names.entry(row.pid.clone()).or_insert(name);
+            }
             ("process_labels", _, Some(label)) if label != "CPU" => {
-                _ = self.process_names.insert(row.pid.clone(), label)
+                self.process_names.insert(row.pid.clone(), label);
             }
             _ => {}
         }

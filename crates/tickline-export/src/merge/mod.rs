@@ -1,23 +1,26 @@
-//! Traces of torch.profiler, or other Chrome traces in Unix time, drawn into the processes that they come from.
+//! Traces of torch.profiler or VizTracer, or other Chrome traces in Unix time, drawn into the processes that they come from.
 
-mod canvas;
 mod edges;
+mod event;
+mod flows;
 mod json;
 mod lanes;
+mod slice_builder;
 mod spool;
 mod trace;
 
 use std::io;
 use std::path::PathBuf;
 
-use canvas::{Canvas, Place};
 use foldhash::HashMap;
 use lanes::MAX_NUDGE_NS;
+use slice_builder::{Place, SliceBuilder};
 use spool::Merged;
 use tickline_timeline::{Capture, Cut, Error, Interval, Process, Sink, Timeline};
 use trace::{Row, Trace};
 
-use crate::{Job, failure};
+use crate::job::Job;
+use crate::shared::failure;
 
 /// For a trace of a process that has no capture. The timeline's spare pids lie below.
 const FIRST_PID: u32 = 2_000_000_000;
@@ -27,7 +30,7 @@ const MAX_ROOM_NS: u64 = 24 * 3600 * 1_000_000_000;
 
 /// Other tools' traces, read and ready to be merged.
 #[derive(Default)]
-pub struct Foreign {
+pub struct OtherTraces {
     traces: Vec<(Trace, Home)>,
 }
 
@@ -39,14 +42,14 @@ struct Home {
     clock: usize,
 }
 
-/// What a trace's rows and categories are on its canvas.
+/// What a trace's rows and categories are on its builder.
 struct Mapping {
-    canvas: usize,
+    builder: usize,
     rows: Vec<usize>,
     sites: Vec<usize>,
 }
 
-impl Foreign {
+impl OtherTraces {
     /// Reads each file once, into a temporary file. It is an error if one has no events in the time of `timeline`.
     pub fn read(paths: &[PathBuf], timeline: &Timeline) -> Result<Self, Error> {
         let read = |(place, path): (usize, &PathBuf)| {
@@ -71,33 +74,36 @@ impl Foreign {
 
     /// Returns the warnings.
     pub(crate) fn draw(mut self, job: &Job<'_>, sink: &mut impl Sink) -> Result<Vec<String>, Error> {
-        let (mut canvases, mappings) = self.lay_out(job)?;
+        let (mut builders, mappings) = self.lay_out(job)?;
         let window = job.cut.as_ref().map_or(Interval { start: 0, end: u64::MAX }, Cut::window);
         let (captures, temporary) = (captures(job.timeline), std::env::temp_dir());
-        let spools = self.traces.iter().map(|(trace, _)| (&trace.spool, trace.header.base_ns));
+        let spools = self.traces.iter().map(|(trace, _)| (&trace.spool, trace.header.base_ns()));
         let (mut items, mut last) = (Merged::new(spools).map_err(failure(&temporary))?, 0);
         while let Some((trace, mut item)) = items.pop().map_err(failure(&temporary))? {
             let (Trace { header, .. }, home) = &self.traces[trace];
             let [start, end] =
-                [item.start, item.end].map(|at| captures[home.clock].place_wall((header.base_ns + at).max(0) as u64));
+                [item.start, item.end].map(|at| captures[home.clock].place_wall((header.base_ns() + at).max(0) as u64));
             let shown = Interval { start: start.max(window.start).max(1), end: end.min(window.end) };
             if shown.start <= shown.end {
-                let Mapping { canvas, rows, sites } = &mappings[trace];
-                (item.row, item.category, last) = (rows[item.row], sites[item.category], last.max(shown.end));
-                canvases[*canvas].draw(trace, &item, Interval { start, end }, shown, sink);
+                let Mapping { builder, rows, sites } = &mappings[trace];
+                item.row = rows[item.row];
+                item.category = sites[item.category];
+                last = last.max(shown.end);
+                builders[*builder].draw(trace, &item, Interval { start, end }, shown, sink);
                 sink.checkpoint(shown.start)?;
             }
         }
         let mut warnings: Vec<_> = self.traces.into_iter().flat_map(|(trace, _)| trace.warnings).collect();
-        for Canvas { process, left_out, .. } in canvases {
+        for SliceBuilder { process, left_out, .. } in builders {
             sink.process_ended(&process, last);
-            let warning = || format!("{left_out} merged events of {} are left out: too many overlap", process.name);
-            warnings.extend((left_out > 0).then(warning));
+            if left_out > 0 {
+                warnings.push(format!("{left_out} merged events of {} are left out: too many overlap", process.name));
+            }
         }
         Ok(warnings)
     }
 
-    fn lay_out(&mut self, job: &Job<'_>) -> Result<(Vec<Canvas>, Vec<Mapping>), Error> {
+    fn lay_out(&mut self, job: &Job<'_>) -> Result<(Vec<SliceBuilder>, Vec<Mapping>), Error> {
         let (captures, mut threads) = (captures(job.timeline), HashMap::<_, Interval>::default());
         for (trace, Home { process, clock }) in &self.traces {
             let [start, end] = [trace.wall_ns().start, trace.wall_ns().end].map(|at| captures[*clock].place_wall(at));
@@ -110,15 +116,15 @@ impl Foreign {
         }
         let mut ours = edges::find(job, threads)?;
 
-        let (mut canvases, mut mappings) = (Vec::<Canvas>::new(), Vec::new());
+        let (mut builders, mut mappings) = (Vec::<SliceBuilder>::new(), Vec::new());
         for (trace, Home { process, .. }) in &mut self.traces {
-            let index = canvases.iter().position(|canvas| canvas.process.pid == process.pid).unwrap_or_else(|| {
-                canvases.push(Canvas::new(process.clone()));
-                canvases.len() - 1
+            let index = builders.iter().position(|builder| builder.process.pid == process.pid).unwrap_or_else(|| {
+                builders.push(SliceBuilder::new(process.clone()));
+                builders.len() - 1
             });
-            let (canvas, mut is_crowded) = (&mut canvases[index], false);
+            let (builder, mut is_crowded) = (&mut builders[index], false);
             let row = |(place, row): (Place, &Row)| {
-                canvas.row(place.clone(), || match place {
+                builder.row(place.clone(), || match place {
                     Place::Named(name) => (name, Default::default()),
                     Place::Thread(tid) => {
                         let edges = ours.remove(&(process.pid, tid)).unwrap_or_default();
@@ -128,15 +134,15 @@ impl Foreign {
                 })
             };
             let rows = places(trace).into_iter().zip(&trace.rows).map(row).collect();
-            let sites = trace.categories.iter().map(|category| canvas.site(category)).collect();
-            mappings.push(Mapping { canvas: index, rows, sites });
+            let sites = trace.categories.iter().map(|category| builder.site(category)).collect();
+            mappings.push(Mapping { builder: index, rows, sites });
             if is_crowded {
                 trace.warn(
                     "it is drawn beside a thread that has too many spans in its time; try --from and --to".into(),
                 );
             }
         }
-        Ok((canvases, mappings))
+        Ok((builders, mappings))
     }
 }
 
@@ -172,7 +178,7 @@ fn home(trace: &mut Trace, place: usize, timeline: &Timeline) -> io::Result<Home
             "none of its events lies in the time of the captures (--all takes older ones too)",
         ));
     };
-    let pid = trace.pid().and_then(json::Id::number);
+    let pid = trace.pid().and_then(event::Id::number);
     let matching: Vec<_> =
         overlapping.iter().filter(|(capture, _)| Some(capture.header.pid) == pid && is_on_its_host(capture)).collect();
     let index = timeline.process_count() + place;

@@ -2,9 +2,10 @@
 
 use foldhash::HashMap;
 use tickline_format::{Site, SiteKind};
-use tickline_timeline::{Anchor, Arrow, Interval, Link, Outcome, Process, Sample, Sink, Slice, Track};
+use tickline_timeline::{Anchor, Interval, Outcome, Process, Sample, Sink, Slice, Track};
 
 use super::edges::Edges;
+use super::flows::Flows;
 use super::lanes::Lane;
 use super::spool::{Item, Kind};
 
@@ -14,9 +15,6 @@ const FIRST_LANE_TID: u32 = 2_000_000_000;
 /// For the slices of one row that overlap without nesting.
 const MAX_LANES: usize = 256;
 
-/// At least so many of the latest arrows wait for their other end. Kineto writes many that have none.
-const WAITING_ARROWS: usize = 100_000;
-
 /// A thread, or what has only a name, such as a stream of a device.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Place {
@@ -24,7 +22,7 @@ pub(super) enum Place {
     Named(String),
 }
 
-pub(super) struct Canvas {
+pub(super) struct SliceBuilder {
     pub(super) process: Process,
     /// For each row, its track and then its spare lanes.
     rows: Vec<Vec<Lane>>,
@@ -32,15 +30,22 @@ pub(super) struct Canvas {
     tracks: u32,
     sites: Vec<Site>,
     slices: u64,
-    /// The newer and the older ends, by their trace, their id and whether they are starts.
-    waiting: [HashMap<(usize, u64, bool), Anchor>; 2],
+    flows: Flows,
     pub(super) left_out: u64,
 }
 
-impl Canvas {
+impl SliceBuilder {
     pub(super) fn new(process: Process) -> Self {
-        let (rows, row_places, tracks, sites, slices, waiting, left_out) = Default::default();
-        Self { process, rows, row_places, tracks, sites, slices, waiting, left_out }
+        Self {
+            process,
+            rows: Vec::new(),
+            row_places: HashMap::default(),
+            tracks: 0,
+            sites: Vec::new(),
+            slices: 0,
+            flows: Flows::new(),
+            left_out: 0,
+        }
     }
 
     /// Traces of one process share their rows. `describe` gives the name of a new one, and what we have drawn there.
@@ -56,30 +61,40 @@ impl Canvas {
 
     pub(super) fn site(&mut self, category: &str) -> usize {
         self.sites.iter().position(|site| site.domain == category).unwrap_or_else(|| {
-            let (name, file, line, keys) = Default::default();
-            self.sites.push(Site { kind: SiteKind::Span, domain: category.to_owned(), name, file, line, keys });
+            self.sites.push(Site {
+                kind: SiteKind::Span,
+                domain: category.to_owned(),
+                name: None,
+                file: String::new(),
+                line: 0,
+                keys: Vec::new(),
+            });
             self.sites.len() - 1
         })
     }
 
     fn track(&mut self, tid: Option<u32>, name: String) -> Track {
-        let mut track = Track::default();
-        (track.index, track.name) = (self.tracks as usize, name);
         self.tracks += 1;
-        (track.serial, track.tid) = (self.tracks.into(), tid.unwrap_or(FIRST_LANE_TID + self.tracks));
-        track
+        Track::new(tid.unwrap_or(FIRST_LANE_TID + self.tracks), name, self.tracks as usize - 1, self.tracks.into())
     }
 
-    /// The item's row and category must be this canvas's. `shown` is what a cut leaves of its `time`.
+    /// The item's row and category must be this builder's. `shown` is what a cut leaves of its `time`.
     pub(super) fn draw(&mut self, trace: usize, item: &Item, time: Interval, shown: Interval, sink: &mut impl Sink) {
         match item.kind {
             Kind::Span | Kind::Moment => {
                 let is_moment = item.kind == Kind::Moment;
-                let Some((lane, anchor)) = self.place(item.row, shown, is_moment) else { return self.left_out += 1 };
+                let Some((lane, anchor)) = self.place(item.row, shown, is_moment) else {
+                    self.left_out += 1;
+                    return;
+                };
                 let track = &self.rows[item.row][lane].track;
                 let mut slice = Slice::new(&self.process, track, &self.sites[item.category], &item.fields);
-                (slice.site_index, slice.serial, slice.depth) = (item.category, anchor.serial, anchor.depth as usize);
-                (slice.time, slice.drawn, slice.is_clipped) = (time, anchor.drawn, shown != time);
+                slice.site_index = item.category;
+                slice.serial = anchor.serial;
+                slice.depth = anchor.depth as usize;
+                slice.time = time;
+                slice.drawn = anchor.drawn;
+                slice.is_clipped = shown != time;
                 slice.outcome = if is_moment { Outcome::Moment } else { Outcome::Ended };
                 sink.slice(&slice);
             }
@@ -87,17 +102,11 @@ impl Canvas {
                 let name = self.sites[item.category].split_name(&item.fields).0;
                 sink.sample(&Sample { process: &self.process, name, at: shown.start, value });
             }
-            Kind::Flow { id, is_start } => {
+            Kind::Flow(point) => {
                 let around = self.rows[item.row].iter().filter_map(|lane| lane.around(shown.start));
                 let Some((_, anchor)) = around.max_by_key(|&(start, anchor)| (start, anchor.serial)) else { return };
-                match self.waiting.iter_mut().find_map(|ends| ends.remove(&(trace, id, !is_start))) {
-                    Some(other) if other.serial == anchor.serial => {}
-                    Some(other) => {
-                        let own = |end| Anchor { process: self.process.index as u32, pid: self.process.pid, ..end };
-                        sink.arrow(&Arrow::new(Link::Merged, own(other), own(anchor)))
-                    }
-                    None => self.wait((trace, id, is_start), anchor),
-                }
+                let anchor = Anchor { process: self.process.index as u32, pid: self.process.pid, ..anchor };
+                self.flows.add(trace, point, anchor, sink);
             }
         }
     }
@@ -114,13 +123,5 @@ impl Canvas {
             }
         }
         None
-    }
-
-    fn wait(&mut self, end: (usize, u64, bool), anchor: Anchor) {
-        if self.waiting[0].len() >= WAITING_ARROWS {
-            self.waiting.swap(0, 1);
-            self.waiting[0].clear();
-        }
-        self.waiting[0].insert(end, anchor);
     }
 }

@@ -50,7 +50,9 @@ impl Lane {
             serial,
         })?;
         self.last_edge = start;
-        self.open.extend((!is_moment).then_some((time, anchor)));
+        if !is_moment {
+            self.open.push((time, anchor));
+        }
         Some(anchor)
     }
 

@@ -16,11 +16,15 @@ pub(super) enum Kind {
     Span,
     Moment,
     Sample(f64),
-    /// One end of an arrow.
-    Flow {
-        id: u64,
-        is_start: bool,
-    },
+    Flow(FlowPoint),
+}
+
+/// Where arrows begin or end. A step of a flow does both.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct FlowPoint {
+    pub(super) id: u64,
+    pub(super) is_end: bool,
+    pub(super) is_start: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +45,7 @@ type Order = (i64, bool, Reverse<i64>);
 impl Item {
     /// A parent comes before its children, and a slice before its arrows.
     fn order(&self, base_ns: i64) -> Order {
-        (base_ns + self.start, matches!(self.kind, Kind::Flow { .. }), Reverse(base_ns + self.end))
+        (base_ns + self.start, matches!(self.kind, Kind::Flow(_)), Reverse(base_ns + self.end))
     }
 }
 
@@ -89,7 +93,9 @@ struct Run<'a> {
 impl Read for Run<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let most = (self.unread.end - self.unread.start).min(buffer.len() as u64) as usize;
-        self.file.read_at(&mut buffer[..most], self.unread.start).inspect(|&count| self.unread.start += count as u64)
+        let count = self.file.read_at(&mut buffer[..most], self.unread.start)?;
+        self.unread.start += count as u64;
+        Ok(count)
     }
 }
 
