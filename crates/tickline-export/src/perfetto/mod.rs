@@ -58,42 +58,29 @@ pub(crate) struct Writer<'a> {
 }
 
 /// Tid 0 is the process itself. Captures that share a thread share its track.
-#[inline(always)]
+#[inline]
 fn track_uuid(process: &Process, tid: u32) -> u64 {
     u64::from(process.pid) << 32 | u64::from(tid)
 }
 
-#[inline(always)]
+#[inline]
 fn packet(out: &mut Vec<u8>, process: &Process, content: impl FnOnce(&mut Vec<u8>)) {
-    out.message(
-        trace::PACKET,
-        #[inline(always)]
-        |out| {
-            out.number(packet::SEQUENCE_ID, process.index as u64 + 1);
-            content(out);
-        },
-    );
+    out.message(trace::PACKET, |out| {
+        out.number(packet::SEQUENCE_ID, process.index as u64 + 1);
+        content(out);
+    });
 }
 
-#[inline(always)]
+#[inline]
 fn track_event(out: &mut Vec<u8>, process: &Process, unix_ns: u64, uuid: u64, content: impl FnOnce(&mut Vec<u8>)) {
-    packet(
-        out,
-        process,
-        #[inline(always)]
-        |out| {
-            out.wide_number(packet::TIMESTAMP, unix_ns);
-            out.number(packet::SEQUENCE_FLAGS, packet::FLAG_NEEDS_STATE);
-            out.message(
-                packet::TRACK_EVENT,
-                #[inline(always)]
-                |out| {
-                    out.wide_number(event::TRACK_UUID, uuid);
-                    content(out);
-                },
-            );
-        },
-    );
+    packet(out, process, |out| {
+        out.wide_number(packet::TIMESTAMP, unix_ns);
+        out.number(packet::SEQUENCE_FLAGS, packet::FLAG_NEEDS_STATE);
+        out.message(packet::TRACK_EVENT, |out| {
+            out.wide_number(event::TRACK_UUID, uuid);
+            content(out);
+        });
+    });
 }
 
 fn describe_track(out: &mut Vec<u8>, process: &Process, uuid: u64, content: impl FnOnce(&mut Vec<u8>)) {
@@ -134,7 +121,7 @@ fn shown(name: &str) -> &str {
 }
 
 impl Sequence {
-    #[inline(always)]
+    #[inline]
     fn of<'a>(all: &'a mut Vec<Self>, process: &Process, out: &mut Vec<u8>) -> &'a mut Self {
         let sequence = entry(all, process.index);
         if !std::mem::replace(&mut sequence.has_begun, true) {
@@ -225,7 +212,7 @@ impl<'a> Writer<'a> {
         self.failure.map_or(Ok(self.spans), Err)
     }
 
-    #[inline(always)]
+    #[inline]
     fn spill_if_due(&mut self) {
         if self.buffer.len() >= BUFFER_BYTES {
             self.spill();

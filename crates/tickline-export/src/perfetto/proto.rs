@@ -93,24 +93,24 @@ pub(super) trait Fields {
     fn message(&mut self, field: u32, content: impl FnOnce(&mut Self));
 }
 
-#[inline(always)]
+#[inline]
 fn key(out: &mut Vec<u8>, field: u32, wire_type: WireType) {
     if field < 16 { out.push((field << 3) as u8 | wire_type as u8) } else { encode_key(field, wire_type, out) }
 }
 
-#[inline(always)]
+#[inline]
 fn varint(out: &mut Vec<u8>, value: u64) {
     if value < 0x80 { out.push(value as u8) } else { encode_varint(value, out) }
 }
 
 impl Fields for Vec<u8> {
-    #[inline(always)]
+    #[inline]
     fn number(&mut self, field: u32, value: u64) {
         key(self, field, WireType::Varint);
         varint(self, value);
     }
 
-    #[inline(always)]
+    #[inline]
     fn wide_number(&mut self, field: u32, value: u64) {
         // Spreads the low 56 bits over eight bytes, with no loop.
         let halves = (value & 0x0fff_ffff) | (value & 0x00ff_ffff_f000_0000) << 4;
@@ -121,20 +121,20 @@ impl Fields for Vec<u8> {
         self.push((value >> 56) as u8 & 0x7f);
     }
 
-    #[inline(always)]
+    #[inline]
     fn double(&mut self, field: u32, value: f64) {
         key(self, field, WireType::SixtyFourBit);
         self.extend_from_slice(&value.to_le_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     fn text(&mut self, field: u32, text: &str) {
         key(self, field, WireType::LengthDelimited);
         varint(self, text.len() as u64);
         self.extend_from_slice(text.as_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     fn message(&mut self, field: u32, content: impl FnOnce(&mut Self)) {
         key(self, field, WireType::LengthDelimited);
         self.push(0);
