@@ -123,7 +123,9 @@ impl<'a> Counters<'a> {
     }
 
     pub(super) fn finish(mut self) -> [Sheet; 2] {
-        (0..self.processes.len()).for_each(|process| self.write_status(process));
+        for process in 0..self.processes.len() {
+            self.write_status(process);
+        }
         [self.kv_cache, self.status]
     }
 }

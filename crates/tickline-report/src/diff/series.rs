@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::shift::{median, sorted};
-
 /// Past this many, about half are dropped.
 const MAX_KEPT: usize = 2048;
 /// How many values a kind of work needs in each run to be compared.
@@ -70,4 +68,14 @@ impl Series {
         let is_shared = runs.iter().zip(&relative).all(|(run, values)| 2 * values.len() > run.kept.len());
         if is_shared { relative } else { runs.map(|run| run.values().collect()) }
     }
+}
+
+pub(super) fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+pub(super) fn median(sorted: &[f64]) -> Option<f64> {
+    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }

@@ -6,7 +6,7 @@
 
 use serde::Serialize;
 
-use super::series::Series;
+use super::series::{Series, median, sorted};
 
 const BLOCKS: usize = 10;
 /// The share of a block's values that is left out at each end.
@@ -55,14 +55,4 @@ fn block_levels(values: &[f64]) -> impl Iterator<Item = f64> {
         let cut = (values.len() as f64 * TRIMMED) as usize;
         values[cut..values.len() - cut].iter().sum::<f64>() / (values.len() - 2 * cut) as f64
     })
-}
-
-pub(super) fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values
-}
-
-pub(super) fn median(sorted: &[f64]) -> Option<f64> {
-    Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }
