@@ -224,13 +224,13 @@ impl Text {
     /// Moves past the next value, if it is a `T`.
     fn value<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
         loop {
-            let mut values = serde_json::Deserializer::from_slice(self.rest()).into_iter();
-            let (value, length) = (values.next(), values.byte_offset());
-            // A number that ends with the window may go on.
-            let is_complete = length < self.rest().len() || self.has_ended;
-            match value {
-                Some(Ok(value)) if is_complete => {
-                    self.skip(length);
+            // The window may end in the middle of a number, which would pass for a shorter one or a bad one.
+            let is_in_number = |byte: &u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+            let length = self.rest().iter().rposition(|byte| !is_in_number(byte)).map_or(0, |last| last + 1);
+            let mut values = serde_json::Deserializer::from_slice(&self.rest()[..length]).into_iter();
+            match values.next() {
+                Some(Ok(value)) => {
+                    self.skip(values.byte_offset());
                     return Ok(value);
                 }
                 Some(Err(error)) if !error.is_eof() => return Err(Fault::Bad),
