@@ -1,12 +1,12 @@
 //! `tickline report`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tickline_report::{Limits, Options, Scaling};
 use tickline_timeline::{AtomicFile, Timeline};
 
-use crate::export::output_path;
+use crate::export::{output_path, refuse_recording};
 use crate::input::Input;
 use crate::terminal::{self, note};
 
@@ -37,15 +37,16 @@ impl Report {
         let folders = self.goodput.extract_if(.., |word| std::path::Path::new(word).exists());
         self.input.paths.extend(folders.map(Into::into));
         let options = Options { warmup_steps: self.warmup, limits: limits(&self.goodput)? };
+        if let Some(path) = &self.html {
+            refuse_recording(path)?;
+        }
         let timeline = self.input.timeline()?;
         let report = tickline_report::Report::new(&timeline, options, terminal::progress(&timeline))?;
         terminal::warn(report.warnings());
         let scaling = self.by.as_ref().map(|field| scaling(&timeline, &report, field)).transpose()?;
         if let Some(path) = &self.html {
-            let mut file = AtomicFile::create(path, None)?;
             let page = tickline_report::html_page(&timeline, &report, scaling.as_ref(), terminal::progress(&timeline))?;
-            file.append(page.as_bytes())?;
-            note(format_args!("wrote {}", file.publish()?.display()));
+            note(format_args!("wrote {}", write_page(path, &page)?.display()));
         }
         match scaling {
             by if self.json => terminal::print(serde_json::to_string_pretty(&Json { report, by })? + "\n"),
@@ -87,4 +88,10 @@ fn limits(words: &[String]) -> Result<Limits> {
         *limit = Some(value.with_context(|| format!("--goodput: expected milliseconds in {word:?}"))?);
     }
     Ok(limits)
+}
+
+fn write_page(path: &Path, page: &str) -> Result<PathBuf, tickline_timeline::Error> {
+    let mut file = AtomicFile::create(path, None)?;
+    file.append(page.as_bytes())?;
+    Ok(file.publish()?)
 }

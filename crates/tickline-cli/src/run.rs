@@ -11,17 +11,13 @@ use anyhow::{Context, Result};
 use tickline::__private::command::{
     RUN_VARIABLE, RunFolder, export_command, is_held_in_standby, name_run, output_directory,
 };
-use tickline_timeline::chrome::{self, Bounds, Extent};
+use tickline_timeline::chrome::{self, Bounds, Extent, IsStopped};
 use tickline_timeline::{Capture, TRACE_FILE};
 
-use crate::export::{Export, output_path};
+use crate::export::{Export, PART_BYTES, output_path};
 use crate::input::{Input, captures_of_run};
 use crate::signals::Signals;
-use crate::terminal::note;
-
-const FILE_BYTES: u64 = 256 << 20;
-
-type IsStopped = Arc<dyn Fn() -> bool + Send + Sync>;
+use crate::terminal::{self, note};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
@@ -73,9 +69,9 @@ impl Run {
     }
 }
 
-fn export_whole(captures: Vec<Capture>, output: &Path, _is_stopped: IsStopped) -> Result<()> {
+fn export_whole(captures: Vec<Capture>, output: &Path, is_stopped: IsStopped) -> Result<()> {
     let paths = captures.into_iter().map(|capture| capture.path).collect();
-    Export::whole(Input { paths, all: true }, Some(output.to_owned())).run()
+    Export::whole(Input { paths, all: true }, output.to_owned(), is_stopped).run()
 }
 
 fn export_within_budget(
@@ -86,7 +82,7 @@ fn export_within_budget(
     is_stopped: IsStopped,
 ) -> Result<()> {
     let recorded = captures.iter().map(|capture| capture.bytes).sum();
-    let room = RunFolder::claim(directory, run, began, recorded, FILE_BYTES)?;
+    let room = RunFolder::claim(directory, run, began, recorded, PART_BYTES)?;
     let command = format!("{} -o FILE", export_command(room.folder.path()));
     let written = match room.bytes {
         0..0x1000 => Err(anyhow::anyhow!("the disk budget is used up by recordings")),
@@ -94,11 +90,7 @@ fn export_within_budget(
             .map_err(Into::into),
     };
     let trace = written.with_context(|| format!("no trace was written (for one, run: {command})"))?;
-    crate::terminal::warn(&trace.summary.warnings);
-    trace.timeline.clocks().iter().for_each(note);
-    for lost in &trace.summary.lost {
-        note(format_args!("warning: {lost}"));
-    }
+    terminal::summarise(&trace.timeline, &trace.summary);
     let rest = match trace.extent {
         Extent::Whole => String::new(),
         extent => format!(", {extent}; for all of it, run: {command}"),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tickline_timeline::{Error, Timeline, printable};
+use tickline_timeline::{Error, Summary, Timeline, printable};
 
 static LEAST_LEVEL: AtomicU8 = AtomicU8::new(Level::Info as u8);
 
@@ -59,7 +59,20 @@ pub(crate) fn note(message: impl Display) {
 }
 
 pub(crate) fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    for warning in warnings {
+        note(format_args!("warning: {warning}"));
+    }
+}
+
+/// What a trace lacks, and how its hosts were aligned.
+pub(crate) fn summarise(timeline: &Timeline, summary: &Summary) {
+    warn(&summary.warnings);
+    for clock in timeline.clocks() {
+        note(clock);
+    }
+    for lost in &summary.lost {
+        note(format_args!("warning: {lost}"));
+    }
 }
 
 /// For a walk. The bar is drawn only on a terminal, and goes when this is dropped.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tickline_format::RequestKey;
 use tickline_timeline::{Arrow, Error, Process, Sample, Served, Sink, Slice, Summary, Timeline, Tokens};
 
-use crate::Job;
+use crate::job::Job;
 
 /// A thread waits once it is this far ahead of the slowest, in the timeline's time, for this many slices and chunks. So a
 /// part of a trace holds one stretch of all the processes, and few requests wait for another process's word.
@@ -30,12 +30,14 @@ pub(crate) fn walk<S: Sink + Send>(
         let count = |bytes| {
             let more = bytes - std::mem::replace(&mut counted, bytes);
             bytes_read.fetch_add(more, Relaxed);
-            let _ = progress.try_lock().map(|mut progress| progress(bytes_read.load(Relaxed)));
+            if let Ok(mut progress) = progress.try_lock() {
+                progress(bytes_read.load(Relaxed));
+            }
         };
         let pace = Pace { own, all: &reached, lead_events: 0 };
         match job.cut.clone() {
-            Some(cut) => share.walk(&mut Paced { sink: &mut cut.apply(sink), pace }, count),
-            None => share.walk(&mut Paced { sink, pace }, count),
+            Some(cut) => share.walk(&mut Paced { sink: &mut cut.apply(sink), pace, job }, count),
+            None => share.walk(&mut Paced { sink, pace, job }, count),
         }
     };
     std::thread::scope(|scope| {
@@ -72,6 +74,7 @@ impl Drop for Pace<'_> {
 struct Paced<'a, S> {
     sink: &'a mut S,
     pace: Pace<'a>,
+    job: &'a Job<'a>,
 }
 
 impl<S: Sink> Sink for Paced<'_, S> {
@@ -111,6 +114,9 @@ impl<S: Sink> Sink for Paced<'_, S> {
     }
 
     fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
+        if self.job.is_stopped.as_ref().is_some_and(|is_stopped| is_stopped()) {
+            return Err(Error::Stopped);
+        }
         // The sink hands on what it has gathered before the others hear that this thread has come so far.
         self.sink.checkpoint(self.pace.slowest())?;
         self.pace.own.store(now, Release);

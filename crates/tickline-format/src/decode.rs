@@ -2,7 +2,7 @@
 
 use crate::layout::{
     KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAX_CHUNK_BYTES, OP_FIRST_BEGIN, OP_RECORD,
-    OP_REWIND, Predictor,
+    OP_REWIND, Predictor, TOKEN_TICKS,
 };
 use crate::varint::unzigzag;
 use crate::wire::{RECORD_KINDS, Wire};
@@ -20,6 +20,10 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
+    pub(crate) fn bytes(&self) -> usize {
+        self.keys.capacity() * size_of::<Option<RequestKey>>() + self.predictor.bytes() + self.members.capacity()
+    }
+
     /// `offset` is where the chunk lies in its file.
     pub(crate) fn chunk<'a>(&'a mut self, mut rest: &'a [u8], version: u32, offset: u64) -> Result<Chunk<'a>, Error> {
         let mut head = || {
@@ -157,7 +161,7 @@ impl Chunk<'_> {
         let mut count = 1;
         while !rest.is_empty() {
             let lead = u64::take(&mut rest)?;
-            *ticks = ticks.checked_add(lead >> 1)?;
+            *ticks = ticks.checked_add((lead >> 1).checked_mul(TOKEN_TICKS)?)?;
             let mut slot = self.decoder.predictor.predict();
             if lead & 1 == 1 {
                 let change = u64::take(&mut rest)?;

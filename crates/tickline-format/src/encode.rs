@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::layout::{
     FRAME_BYTES, KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAGIC, OP_RECORD, Predictor,
-    VERSION, frame,
+    TOKEN_TICKS, VERSION, frame,
 };
 use crate::varint::zigzag;
 use crate::wire::Wire;
@@ -15,7 +15,9 @@ const CHUNK_BYTES: usize = 128 * 1024;
 /// Room for a begin that is added to a chunk which is not full yet.
 const SLACK_BYTES: usize = fields::MAX_SPAN_BYTES + 64;
 /// The most bytes that one more chunk of output adds to a run of them.
-const TOKEN_BYTES: usize = 26;
+const TOKEN_BYTES: usize = 18;
+/// After a longer gap a new run begins, whose first time is exact.
+const MAX_TOKEN_GAP: u64 = TOKEN_TICKS << 13;
 
 /// The bytes that open a segment file. Nothing can be read without the header, so it comes twice.
 pub fn segment_start(header: &Header) -> Vec<u8> {
@@ -182,7 +184,8 @@ impl Encoder {
     fn push_tokens(&mut self, ticks: u64, key: RequestKey, count: u64) {
         let slot = self.slot(key);
         let has_room = self.length - self.tokens.length_at + TOKEN_BYTES <= 0x80;
-        if self.tokens.end != self.length || !has_room || ticks < self.ticks {
+        let is_soon = ticks.checked_sub(self.ticks).is_some_and(|elapsed| elapsed < MAX_TOKEN_GAP);
+        if self.tokens.end != self.length || !has_room || !is_soon {
             self.record.clear();
             self.record.push(KIND_TOKENS);
             self.add_record(ticks);
@@ -192,7 +195,8 @@ impl Encoder {
         let differs = has_count || slot != self.predictor.predict();
         let last = self.predictor.last;
         self.spans(|writer| {
-            let elapsed = ticks - std::mem::replace(&mut writer.ticks, ticks);
+            let elapsed = (ticks - writer.ticks) / TOKEN_TICKS;
+            writer.ticks += elapsed * TOKEN_TICKS;
             writer.varint(elapsed << 1 | u64::from(differs));
             if differs {
                 writer.varint(zigzag(last, slot) << 1 | u64::from(has_count));

@@ -29,7 +29,7 @@ pub(crate) const OP_FIRST_BEGIN: u64 = 2;
 pub(crate) const KIND_SLOT: u8 = 251;
 /// `varint(slot) event`.
 pub(crate) const KIND_REQUEST: u8 = 252;
-/// Chunks of output, each `varint(ticks << 1 | differs)`. Unless it differs, it is for the predicted request and has as many
+/// Chunks of output, each `varint(ticks / TOKEN_TICKS << 1 | differs)`. Unless it differs, it is for the predicted request and has as many
 /// tokens as the last. Otherwise `varint(zigzag(slot) << 1 | has a count) varint(count)?` follows.
 pub(crate) const KIND_TOKENS: u8 = 253;
 /// The span, then any of `varint(zigzag(slot) << 1 | 1)` for one member, `varint(n << 1)` for `n` predicted ones, and
@@ -37,6 +37,9 @@ pub(crate) const KIND_TOKENS: u8 = 253;
 pub(crate) const KIND_MEMBERS: u8 = 254;
 /// The sites, threads and slots that the chunk before described, as records. They are read if that chunk was damaged.
 pub(crate) const KIND_REPEATED: u8 = 255;
+
+/// Within a run of tokens, time is counted in so many ticks. That is some tens of nanoseconds, and saves a byte a token.
+pub(crate) const TOKEN_TICKS: u64 = 64;
 
 pub(crate) fn checksum(bytes: &[u8]) -> [u8; 4] {
     (xxhash_rust::xxh3::xxh3_64(bytes) as u32).to_le_bytes()
@@ -67,6 +70,10 @@ impl Predictor {
     pub(crate) fn begin_chunk(&mut self) {
         self.chunk = self.chunk.wrapping_add(1);
         self.last = 0;
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.followers.capacity() * size_of::<(u32, u32)>()
     }
 
     #[inline]

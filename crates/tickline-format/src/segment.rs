@@ -61,6 +61,11 @@ impl<R: Read> Segment<R> {
         self.offset
     }
 
+    /// The memory that it holds for the requests that the segment has named so far.
+    pub fn request_bytes(&self) -> usize {
+        self.decoder.bytes()
+    }
+
     /// The next chunk, or `None` at the end of the file. After an error, it goes on with the next whole chunk if the format's
     /// version lets it find one.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>, Error> {
@@ -164,7 +169,11 @@ impl<R: Read> Segment<R> {
 
     fn read(&mut self, length: usize) -> io::Result<&[u8]> {
         self.buffer.clear();
-        self.buffer.reserve(length);
+        if self.buffer.capacity() < length {
+            // Growing it would double it, and hold the old one meanwhile.
+            self.buffer = Vec::new();
+            self.buffer.reserve_exact(length);
+        }
         self.offset += self.source.by_ref().take(length as u64).read_to_end(&mut self.buffer)? as u64;
         Ok(&self.buffer)
     }

@@ -38,7 +38,7 @@ impl fmt::Display for Error {
             Self::Io { path, cause } => write!(out, "{}: {cause}", path.display()),
             Self::Memory { path, limit } => {
                 let (path, kib) = (path.display(), limit >> 10);
-                write!(out, "{path}: the spans that are open at once do not fit into {kib} KiB of memory")
+                write!(out, "{path}: the spans and requests that are open at once do not fit into {kib} KiB of memory")
             }
             Self::Stopped => write!(out, "interrupted"),
         }

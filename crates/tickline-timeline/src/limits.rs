@@ -2,8 +2,8 @@
 //!
 //! Caches have fixed shares. Open spans and requests share the rest, and `process/memory.rs` counts them as they come.
 
-/// The decoder's buffer. It holds a chunk of a little over 128 KiB, and may double on its way there.
-pub(crate) const CHUNK_BYTES: usize = 264 << 10;
+/// The decoder's buffers. A chunk ends with the record that takes it past 128 KiB.
+pub(crate) const CHUNK_BYTES: usize = 168 << 10;
 /// What a walk with the Chrome writer holds however little it reads.
 const BASE_BYTES: usize = 12 << 10;
 

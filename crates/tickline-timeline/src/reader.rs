@@ -129,6 +129,7 @@ impl<'a> Reader<'a> {
     #[inline(never)]
     fn read_chunk(&mut self, segment: &mut Segment<Descriptor>, sink: &mut impl Sink) -> Result<bool, Error> {
         self.chunks += 1;
+        self.state.count_decoder(segment.request_bytes());
         let Some(chunk) = segment.next_chunk()? else { return Ok(false) };
         self.lacks_spans |= std::mem::take(&mut self.is_damaged) && self.gap.is_some();
         match &mut self.gap {

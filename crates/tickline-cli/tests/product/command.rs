@@ -1,10 +1,8 @@
-//! `tickline export` and `tickline run`.
-
-use std::os::unix::process::ExitStatusExt;
+//! `tickline export`.
 
 use tickline::{counter, span};
 
-use crate::support::{ON, Program, Running, TICKLINE, Trace, answer, eventually, files, has, in_fork, obey, works};
+use crate::support::{ON, Program, Running, TICKLINE, Trace, files, has, works};
 
 #[test]
 fn export_takes_the_latest_captures_and_names_the_rest() {
@@ -43,6 +41,23 @@ fn export_writes_parts_that_each_stand_alone() {
 }
 
 #[test]
+fn a_large_export_is_one_file_with_a_word_about_speedscope() {
+    let program = Program::new(|_| {
+        for index in 0..10_000 {
+            drop(span!("work", text = "x".repeat(4000)));
+            if index % 1000 == 0 {
+                tickline::flush();
+            }
+        }
+    });
+    program.run(&[ON, ("TICKLINE_JSON", "0")]);
+    let run = program.tickline(&["export"]).succeeded();
+    let written = files(program.home.path(), ".json");
+    assert!(written.len() == 1 && written[0].metadata().unwrap().len() > 32 << 20);
+    assert!(run.stderr.contains("speedscope") && run.stderr.contains("--part-size 32MiB"));
+}
+
+#[test]
 fn export_writes_through_a_link_and_a_cut_leaves_the_whole_trace_alone() {
     let program = Program::new(|_| drop(span!("work")));
     let whole = program.run(&[ON]).trace_paths().remove(0);
@@ -74,44 +89,5 @@ fn export_shows_progress_on_a_terminal_only() {
         let mut script = crate::support::bare_command("script", program.home.path());
         script.args(["-qec", &format!("{TICKLINE} export"), "/dev/null"]).env("TERM", "xterm");
         assert!(Running::start(script).finish().stdout.contains("reading"));
-    }
-}
-
-#[test]
-fn run_exports_all_processes_and_passes_on_the_status() {
-    let program = Program::new(|_| {
-        let _parent = span!("parent");
-        in_fork(|| drop(span!("child")));
-        std::process::exit(7);
-    });
-    let run = Running::start(program.command(&[TICKLINE, "run", "--"], "", &[])).finish();
-    assert_eq!((run.status.code(), run.trace().names().as_str()), (Some(7), "parent child"));
-    assert_eq!(files(program.home.path(), ".json").len(), 1);
-    assert_eq!(program.export(&[run.trace_paths()[0].parent().unwrap().to_str().unwrap()]).names(), "parent child");
-
-    assert_eq!(program.tickline(&["run", "--", "./missing"]).status.code(), Some(127));
-    assert!(program.tickline(&["run", "true"]).succeeded().stderr.contains("recorded nothing"));
-}
-
-#[test]
-fn run_forwards_signals_and_exports_however_the_program_ends() {
-    let program = Program::new(|_| {
-        let _open = span!("serving");
-        tickline::flush();
-        answer(std::process::id());
-        obey(|_| {});
-    });
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGKILL] {
-        let mut running = Running::start(program.command(&[TICKLINE, "run", "--"], "", &[]));
-        let pid = running.hear();
-        if signal == libc::SIGKILL {
-            assert!(works(&["sh", "-c", &format!("kill -9 {pid}")]));
-        } else {
-            running.signal(signal);
-        }
-        assert!(eventually(|| running.child.try_wait().unwrap().is_some()));
-        let run = running.finish();
-        assert_eq!((run.status.code(), run.status.signal()), (Some(128 + signal), None));
-        assert_eq!(run.trace().outline(), "main:\n  serving…\n");
     }
 }

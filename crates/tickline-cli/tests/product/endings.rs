@@ -1,21 +1,10 @@
 //! The trace that a process writes itself, however it ends and however it was built.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use tickline::span;
 
-use crate::support::{ON, Program, Run, Running, bare_command, files, repository};
-
-fn outside(profile: &str, features: &str) -> PathBuf {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/outside");
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside");
-    std::fs::copy(repository().join("Cargo.lock"), source.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--profile", profile, "--features", features, "--target-dir"]).arg(&target);
-    assert!(cargo.current_dir(source).status().unwrap().success());
-    target.join(profile.replace("dev", "debug")).join("outside")
-}
+use crate::support::{ON, Program, Run, Running, bare_command, files, outside};
 
 fn run(program: &Path, home: &Path, ending: &str) -> Run {
     let mut command = bare_command(program, home);
@@ -42,6 +31,7 @@ fn a_strangers_program_ends_in_every_way() {
 
     let usual = outside("dev", "");
     check(&usual, "return", Some(0), "outside:\n  main\n    work\n      reached\n    last\n");
+    run(&usual, home.path(), "shapes").succeeded();
     check(&usual, "exit", Some(3), cut_short);
     check(&usual, "panic", Some(101), "outside:\n  main\n    work\n      reached\n");
     check(

@@ -2,7 +2,7 @@
 
 use tickline::{counter, event, span, step};
 
-use crate::support::{ON, Program, answer, files, obey, repository, sleep_ms};
+use crate::support::{ON, Program, answer, files, obey, own_threads, repository, sleep_ms};
 
 pub(crate) fn one_of_each() {
     let _step = step!(domain: "BatchSchedule", "step", 0);
@@ -39,12 +39,10 @@ fn the_most_specific_gate_wins() {
 
 #[test]
 fn with_nothing_set_there_is_no_thread_and_no_file() {
-    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
     let program = Program::new(|_| {
-        let before = threads();
         one_of_each();
         tickline::flush();
-        answer(threads() - before);
+        answer(own_threads().len());
     });
     for (settings, threads) in [(&[][..], "0"), (&[("TICKLINE", "off")], "0"), (&[("TICKLINE_SPAN_PLAIN", "0")], "0")] {
         let run = program.run(settings);
@@ -52,7 +50,7 @@ fn with_nothing_set_there_is_no_thread_and_no_file() {
         assert_eq!(program.home.path().read_dir().unwrap().count(), 0);
     }
     let run = program.run(&[("TICKLINE", "standby")]);
-    assert_eq!((run.answers(), run.stderr.as_str()), (vec!["1"], ""));
+    assert_eq!((run.answers(), run.stderr.as_str()), (vec!["2"], ""));
 }
 
 #[test]

@@ -164,7 +164,8 @@ fn a_hole_in_a_long_recording_is_counted_exactly() {
 #[test]
 fn a_kind_of_record_from_a_later_release_is_passed_over() {
     let home = tempfile::tempdir().unwrap();
-    let mut encoder = Encoder::new(ChunkHead::default());
+    let reading = Reading { ticks: 100, monotonic_ns: 100, wall_ns: 100 };
+    let mut encoder = Encoder::new(ChunkHead { reading, ..ChunkHead::default() });
     let (name, domain, file) = (Some("work".into()), String::new(), String::new());
     encoder
         .push(0, &Record::Site(1, Box::new(Site { kind: SiteKind::Span, name, domain, file, line: 0, keys: vec![] })));
@@ -316,10 +317,9 @@ fn recordings_of_every_format_version_open_whole() {
             "worker:\n  event\n",
         ];
         assert_eq!(trace.outline(), expected.concat(), "{folder}");
-        assert_eq!(
-            trace.one("whole").fields(),
-            serde_json::json!({"signed": -1, "real": 0.5, "single": 0.5, "truth": true})
-        );
+        let mut fields = trace.one("whole").fields();
+        assert!(fields.as_object_mut().unwrap().remove("device_wait_us").is_some());
+        assert_eq!(fields, serde_json::json!({"signed": -1, "real": 0.5, "single": 0.5, "truth": true}));
         assert_eq!([&trace.one("second 3").args["text"], &trace.one("process_name").args["name"]], ["é", "fixture"]);
         let slow = trace.all("decode")[2];
         assert!(

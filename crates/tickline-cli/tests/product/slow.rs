@@ -149,7 +149,10 @@ fn incidents_are_limited_keep_the_worst_and_outlive_rolling() {
         .collect();
     assert!(causes[0].starts_with("decode 1 took 3"), "{causes:?}");
     assert_eq!(causes[1..], [0, 1, 2, 3, 4, 49].map(|index| format!("snapshot: number {index}")));
-    assert!(program.export(&[]).all("decode").is_empty() && run.incidents()[0].all("decode").len() == 3);
+    assert!(program.export(&[]).all("decode").is_empty());
+    // Its trace has made way for the recording, and is made again.
+    let slow = run.stderr.lines().find_map(|line| line.split_once("; saved ")?.1.strip_suffix("chrome_tracing.json"));
+    assert_eq!(program.export(&[slow.unwrap()]).all("decode").len(), 3);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod disks;
 mod faults;
+mod host;
+mod months;
 mod processes;
 mod soak;
 #[allow(dead_code, reason = "it serves the other tests too")]

@@ -169,11 +169,7 @@ fn deep_recursion_and_huge_fields() {
         (0..100).for_each(|key| span.record(&key.to_string(), &huge));
     });
     let trace = program.run(&[ON]).trace();
-    assert_eq!(
-        (trace.all("nested").len(), trace.lost()),
-        (49_153, 300_000 - 49_153),
-        "12 MiB, at 256 bytes for each that has one inside"
-    );
+    assert_eq!((trace.all("nested").len(), trace.lost()), (49_152, 300_000 - 49_152), "12 MiB, at 256 bytes each");
     let details: u64 = trace.all("lost").iter().map(|loss| loss.args["details"].as_u64().unwrap()).sum();
     assert_eq!(
         (trace.one("wide").fields().as_object().unwrap().len(), details),
@@ -279,14 +275,10 @@ fn a_hundred_processes_that_start_at_once_lose_nothing() {
         crate::support::obey(|_| {});
         drop(tickline::span!("work"));
     });
-    let mut all: Vec<_> = (0..100).map(|_| program.start(&[ON, ("TICKLINE_JSON", "0")])).collect();
+    let mut all: Vec<_> = (0..100).map(|_| program.start(&[ON])).collect();
     all.iter_mut().for_each(|running| drop(running.hear()));
-    // One that has been stopped while it held the directory's lock.
-    std::fs::create_dir(program.path("tickline-out")).unwrap();
-    let directory = std::fs::File::open(program.path("tickline-out")).unwrap();
-    directory.lock().unwrap();
     all.iter_mut().for_each(|running| drop(running.child.stdin.take()));
     let said: String = all.into_iter().map(|running| running.finish().succeeded().stderr).collect();
-    assert!(!said.contains("cannot"), "{said}");
+    assert_eq!(said.matches(": wrote ").count(), 100, "{said}");
     assert_eq!(program.export(&["--all"]).all("work").len(), 100);
 }

@@ -17,6 +17,9 @@ const STEPS_BESIDE: usize = 3;
 /// The times in an incident's note are good to some microseconds.
 const MARGIN_NS: u64 = 20_000;
 
+/// Says whether somebody has asked for the work to end.
+pub type IsStopped = Arc<dyn Fn() -> bool + Send + Sync>;
+
 /// What writing a trace may take.
 #[derive(Clone)]
 pub struct Bounds {
@@ -25,7 +28,7 @@ pub struct Bounds {
     /// As for [`Timeline::limit_memory`].
     pub memory: Option<usize>,
     /// It is asked now and then, and ends the work with [`Error::Stopped`].
-    pub is_stopped: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub is_stopped: IsStopped,
 }
 
 /// How much of its recordings a trace holds.

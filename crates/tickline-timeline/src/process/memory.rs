@@ -19,11 +19,16 @@ const BYTES_PER_FIELD_BYTE: usize = 4;
 const BYTES_PER_MEMBER_BYTE: usize = 24;
 
 impl State {
+    /// Called before each chunk, in which the decoder's tables may move to ones of twice the size.
+    pub(crate) fn count_decoder(&mut self, bytes: usize) {
+        self.tally.decoder_bytes = 3 * bytes;
+    }
+
     fn bytes(&self, next_task: u32) -> usize {
         let tally = &self.tally;
         let passing = BYTES_PER_FIELD_BYTE * tally.longest_fields + BYTES_PER_MEMBER_BYTE * tally.longest_members;
         let spans = self.open.bytes() + self.tasks.bytes_with(next_task) + self.builder.bytes();
-        let set_aside = tally.reserved_bytes + tally.launch_bytes + tally.counter_bytes;
+        let set_aside = tally.reserved_bytes + tally.decoder_bytes + tally.launch_bytes + tally.counter_bytes;
         set_aside + passing + spans + self.requests.bytes() + self.batches.bytes()
     }
 

@@ -153,7 +153,8 @@ impl State {
         let Surroundings { track, step, is_away_from_step, .. } = self.surroundings::<S>()?;
         let drawn = if S::DRAWS { self.builder.tracks.moment(track, at) } else { Drawn { track, time, depth: 0 } };
         let plain = self.builder.slice(site_index, fields, time, drawn)?;
-        let slice = Slice { outcome: Outcome::Moment, step, is_away_from_step, ..plain };
+        let thread = self.current.as_ref()?.1.tid;
+        let slice = Slice { outcome: Outcome::Moment, thread, step, is_away_from_step, ..plain };
         if let Some(slice) = under(self.other_copys_step.as_deref(), slice) {
             sink.slice(&slice);
         }

@@ -87,6 +87,7 @@ impl Tasks {
 pub(super) struct Tally {
     pub(super) reserved_bytes: usize,
     pub(super) launch_bytes: usize,
+    pub(super) decoder_bytes: usize,
     /// The most fields and members that a span has had, in bytes.
     pub(super) longest_fields: usize,
     pub(super) longest_members: usize,

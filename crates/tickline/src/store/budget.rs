@@ -3,7 +3,7 @@
 //! Before it writes, a process claims room, and the others count the claim as used. What no process claims any more is summed
 //! up in one small file. So the budget holds without a look at each folder, however many there are.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,18 @@ impl DiskRequest {
             Self::Incident { .. } => 0,
         }
     }
+
+    pub(super) fn began(self) -> Option<SystemTime> {
+        match self {
+            Self::Recording { began, .. } | Self::Trace { began, .. } => Some(began),
+            Self::Incident { .. } => None,
+        }
+    }
+
+    /// How long it waits for others. The rings hold a recording's entries meanwhile, but an exit waits for a trace.
+    pub(super) fn patience(self) -> Duration {
+        Duration::from_secs(if matches!(self, Self::Recording { .. }) { 3 } else { 1 })
+    }
 }
 
 /// What a request can get. Each size is that of the whole folder.
@@ -92,6 +104,8 @@ pub(crate) struct Grant {
     pub(super) essential: u64,
     /// What is neither stored nor claimed by others.
     pub(super) free: u64,
+    /// It has too little to go on, while others have claims for traces.
+    pub(super) is_held_up: bool,
 }
 
 impl Grant {
@@ -134,7 +148,9 @@ pub(super) fn grant(totals: &Totals, claims: &[Claim], request: DiskRequest, set
         DiskRequest::Trace { held, recorded, most, .. } => {
             let room = most.min(share.saturating_sub(held).max(for_trace));
             let likely = room.min(recorded.saturating_mul(TRACE_GROWTH) + (64 << 10));
-            (held + room, held + room, held + likely, held + likely.min(for_trace))
+            // More than is likely to be needed is taken only as far as it leaves as much to each of the others.
+            let wanted = (free / (claims.len() as u64 + 1)).clamp(likely, room);
+            (held + room, held + wanted, held + likely, held + likely.min(for_trace))
         }
         DiskRequest::Incident { is_slow } => {
             let taken = totals.incidents + claimed_by_incidents(claims);
@@ -142,7 +158,9 @@ pub(super) fn grant(totals: &Totals, claims: &[Claim], request: DiskRequest, set
             (for_incident, room, room, room)
         }
     };
-    Grant { bytes: wanted.min(free), ceiling, needed, essential, free }
+    let least = if let DiskRequest::Recording { held, more, .. } = request { needed.min(held + more) } else { needed };
+    let is_held_up = free < least && claims.iter().any(|claim| claim.trace_bytes > 0);
+    Grant { bytes: wanted.min(free), ceiling, needed, essential, free, is_held_up }
 }
 
 /// Running captures share equally all that is free or may be deleted.

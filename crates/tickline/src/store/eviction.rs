@@ -60,8 +60,11 @@ impl Eviction<'_> {
                 self.delete_traces(taken.saturating_sub(budget::incident_limit(self.settings, false)), Stored::is_incident);
             }
         }
-        self.delete_traces(excess(self.totals(), grant.essential), |_| true);
+        let is_older = |stored: &Stored| request.began().is_none_or(|began| stored.written < began);
+        self.delete_traces(excess(self.totals(), grant.essential), is_older);
         self.delete_recordings(excess(self.totals(), grant.essential), recordings_before);
+        // Those of captures that ran beside this one are as new as its own.
+        self.delete_traces(excess(self.totals(), grant.essential), |_| true);
     }
 
     fn delete_traces(&mut self, mut missing: u64, may_go: impl Fn(&Stored) -> bool) {

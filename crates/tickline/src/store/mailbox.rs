@@ -28,6 +28,8 @@ pub(super) const USER_PREFIX: &str = ".tickline-";
 pub const COMMAND_SUFFIX: &str = ".command";
 /// How the name of an answer ends.
 pub const ANSWER_SUFFIX: &str = ".answer";
+/// Far more than any process has claims for.
+const MAX_STATE_BYTES: u64 = 1 << 20;
 const LOCK_FILE: &str = "lock";
 const STATE_FILE: &str = "state";
 
@@ -70,9 +72,7 @@ pub(crate) struct Mailbox {
 /// Another process's mailbox.
 pub(super) struct Peer {
     name: String,
-    folder: Folder,
     pub(super) state: State,
-    pub(super) is_live: bool,
 }
 
 impl Mailbox {
@@ -119,9 +119,14 @@ impl Mailbox {
 
     /// The other mailboxes in a user's folder.
     pub(super) fn peers(&self, user: &Folder) -> io::Result<Vec<Peer>> {
+        peers(user, &self.name)
+    }
+
+    /// Splits peers into those that live and those that have died.
+    pub(super) fn by_life(&self, user: &Folder, peers: Vec<Peer>) -> io::Result<(Vec<Peer>, Vec<Peer>)> {
         // The time on the machine that keeps the files, to within a heartbeat.
         let now = self.folder.info(STATE_FILE)?.modified;
-        peers(user, &self.name, self.lock_scope.as_deref(), now.checked_sub(PATIENCE))
+        by_life(user, peers, self.lock_scope.as_deref(), now.checked_sub(PATIENCE))
     }
 
     /// One system call, which spares nearly every look for commands. File times are coarse, so a recent one says nothing.
@@ -151,41 +156,60 @@ impl Mailbox {
 
 impl Peer {
     pub(super) fn remove(&self, user: &Folder) {
-        remove(user, &self.name, &self.folder);
+        if let Ok(folder) = user.child(&self.name) {
+            remove(user, &self.name, &folder);
+        }
     }
 }
 
-/// A process that nobody can show to be dead counts as live, unless it has been silent since before `silent_since`.
-fn peers(user: &Folder, own: &str, lock_scope: Option<&str>, silent_since: Option<SystemTime>) -> io::Result<Vec<Peer>> {
-    let read = |name: &str| {
-        let folder = user.child(name)?;
-        // The state comes first, since a process takes its lock before it writes one.
-        let state = read_state(&folder)?;
-        let shows_lock = state.as_ref().is_some_and(|it| lock_scope.is_some() && it.lock_scope.as_deref() == lock_scope);
-        let is_live = if is_locked(&folder)? {
-            true
-        } else if shows_lock {
-            false
-        } else {
-            let heard = folder.info(STATE_FILE).map_or(folder.metadata()?.modified()?, |state| state.modified);
-            Some(heard) >= silent_since
-        };
-        Ok(Peer { name: name.to_owned(), folder, state: state.unwrap_or_default(), is_live })
-    };
+fn peers(user: &Folder, own: &str) -> io::Result<Vec<Peer>> {
     let names = user.names()?.into_iter().filter(|name| name != own && is_unique_name(name));
-    names.map(|name| read(&name)).filter(|peer| !peer.as_ref().is_err_and(is_out_of_reach)).collect()
+    names.map(|name| Ok(Peer { state: read_state(user, &name)?, name })).collect()
 }
 
-/// `None` while the mailbox is being made. The file is written in place, so only two equal readings can be trusted.
-fn read_state(mailbox: &Folder) -> io::Result<Option<State>> {
-    let mut last = None;
+/// A process that nobody can show to be dead counts as live, unless it has been silent since before `silent_since`.
+fn by_life(
+    user: &Folder,
+    peers: Vec<Peer>,
+    lock_scope: Option<&str>,
+    silent_since: Option<SystemTime>,
+) -> io::Result<(Vec<Peer>, Vec<Peer>)> {
+    let is_live = |peer: &Peer| {
+        let folder = user.child(&peer.name)?;
+        if is_locked(&folder)? {
+            return Ok(true);
+        }
+        // A process takes its lock before it writes a state, so one that was read earlier shows that the lock was taken.
+        if lock_scope.is_some() && peer.state.lock_scope.as_deref() == lock_scope {
+            return Ok(false);
+        }
+        let heard = folder.info(STATE_FILE).map_or(folder.metadata()?.modified()?, |state| state.modified);
+        Ok(Some(heard) >= silent_since)
+    };
+    let (mut live, mut dead) = (Vec::new(), Vec::new());
+    for peer in peers {
+        match is_live(&peer) {
+            Ok(true) => live.push(peer),
+            Ok(false) => dead.push(Peer { state: read_state(user, &peer.name)?, ..peer }),
+            Err(error) if is_out_of_reach(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((live, dead))
+}
+
+/// It is empty while the mailbox is being made. The file is written in place, so only two equal readings can be trusted.
+fn read_state(user: &Folder, mailbox: &str) -> io::Result<State> {
+    let file = match user.open_file(Path::new(mailbox).join(STATE_FILE)) {
+        Err(error) if is_out_of_reach(&error) => return Ok(State::default()),
+        file => file?,
+    };
+    let (file, mut last) = (file.get()?, None);
     for _ in 0..100 {
-        let text = match mailbox.read(STATE_FILE) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            text => text?,
-        };
+        let mut text = vec![0; file.metadata()?.len().min(MAX_STATE_BYTES) as usize];
+        file.read_exact_at(&mut text, 0)?;
         if last.as_ref() == Some(&text) {
-            return Ok(serde_json::from_str(&text).ok());
+            return Ok(serde_json::from_slice(&text).unwrap_or_default());
         }
         last = Some(text);
     }
@@ -240,8 +264,8 @@ pub fn listening(directory: &Path) -> io::Result<Vec<Arc<Folder>>> {
     let mut live = Vec::new();
     for user in user_folders(&directory, &directory.names()?) {
         let (scope, silent_since) = (lock_scope(&user, &host::boot_id()), SystemTime::now() - COMMAND_PATIENCE);
-        let peers = peers(&user, "", scope.as_deref(), Some(silent_since))?;
-        live.extend(peers.into_iter().filter(|peer| peer.is_live).map(|peer| Arc::new(peer.folder)));
+        let (peers, _) = by_life(&user, peers(&user, "")?, scope.as_deref(), Some(silent_since))?;
+        live.extend(peers.iter().filter_map(|peer| user.child(&peer.name).ok()).map(Arc::new));
     }
     Ok(live)
 }

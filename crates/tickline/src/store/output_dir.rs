@@ -81,8 +81,19 @@ impl OutputDir {
         self.mailbox.is_in_place()
     }
 
-    pub(crate) fn is_small(&self) -> bool {
-        self.folder.first_names(SMALL_DIRECTORY).is_ok_and(|names| names.len() < SMALL_DIRECTORY)
+    /// Renews old totals before a capture begins, unless the directory is large: its first records must not wait for that.
+    /// Of many processes that start at once, one does it for all.
+    pub(super) fn survey_if_small(&self, name: &str, request: DiskRequest, settings: &Settings) {
+        let is_small = self.folder.first_names(SMALL_DIRECTORY).is_ok_and(|names| names.len() < SMALL_DIRECTORY);
+        let deadline = Instant::now() + TURN_PATIENCE;
+        while is_small && self.totals().is_ok_and(|totals| are_old(&totals)) && Instant::now() < deadline {
+            let looked_at = Instant::now();
+            match self.take_turn(Duration::from_millis(20)) {
+                Ok(turn) => return drop(self.sweep_in(turn, name, request, None, settings)),
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => pause_after(looked_at),
+                Err(_) => return,
+            }
+        }
     }
 
     /// Claims what is free for the folder `name`, in place of an earlier claim for it, for as long as `lease` lives.
@@ -91,7 +102,7 @@ impl OutputDir {
         if self.set_claim(name, request, grant.bytes, lease)? {
             let again = self.offer(name, request, settings)?;
             if again.free < grant.bytes {
-                grant.bytes = again.free;
+                grant = Grant { bytes: again.bytes.min(grant.bytes), ..again };
                 self.set_claim(name, request, grant.bytes, lease)?;
             }
         }
@@ -99,6 +110,7 @@ impl OutputDir {
     }
 
     /// As `claim`, but if that falls short, it first deletes what may go. That takes a survey of the whole directory.
+    /// It also waits a little for traces that are being written, since those claim more than they come to need.
     pub(crate) fn claim_making_room(
         &self,
         name: &str,
@@ -106,15 +118,19 @@ impl OutputDir {
         lease: &Lease,
         settings: &Settings,
     ) -> io::Result<Grant> {
+        let (deadline, mut tries) = (Instant::now() + request.patience(), 0);
         let mut grant = self.claim(name, request, lease, settings)?;
-        // Another process may take the room that was made.
-        for _ in 0..3 {
-            if !grant.is_short() {
-                break;
-            }
+        while grant.is_short() {
+            let looked_at = Instant::now();
             let after = self.sweep(name, request, None, settings)?;
             grant = self.claim(name, request, lease, settings)?;
-            if after.is_none_or(|after| grant.bytes >= after.bytes) {
+            tries += 1;
+            if grant.is_held_up && looked_at < deadline {
+                // Two that wait must not hold each other up.
+                self.set_claim(name, request, 0, lease)?;
+                pause_after(looked_at);
+            } else if tries >= 3 || after.is_none_or(|after| grant.bytes >= after.bytes) {
+                // Otherwise another process has taken the room that was made.
                 break;
             }
         }
@@ -172,7 +188,17 @@ impl OutputDir {
         incident: Option<&Incident>,
         settings: &Settings,
     ) -> io::Result<Option<Grant>> {
-        let turn = self.take_turn(TURN_PATIENCE)?;
+        self.sweep_in(self.take_turn(TURN_PATIENCE)?, name, request, incident, settings)
+    }
+
+    fn sweep_in(
+        &self,
+        turn: Turn<'_>,
+        name: &str,
+        request: DiskRequest,
+        incident: Option<&Incident>,
+        settings: &Settings,
+    ) -> io::Result<Option<Grant>> {
         let (began, names, owner) = (Instant::now(), self.folder.names()?, self.mailbox.owner);
         let survey = |name: &String| Stored::survey(&self.folder, name, owner).transpose();
         let mut stored: Vec<Stored> = names.iter().filter_map(survey).collect::<io::Result<_>>()?;
@@ -181,8 +207,8 @@ impl OutputDir {
         let mut claims = turn.lasting_claims()?;
         let mut foreign = Vec::new();
         for user in user_folders(&self.folder, &names).iter().filter(|user| user.path() != self.user.path()) {
-            let live = self.mailbox.peers(user)?.into_iter().filter(|peer| peer.is_live);
-            foreign.extend(live.flat_map(|peer| peer.state.claims));
+            let (live, _) = self.mailbox.by_life(user, self.mailbox.peers(user)?)?;
+            foreign.extend(live.into_iter().flat_map(|peer| peer.state.claims));
         }
         stored.retain(|it| !claims.iter().chain(&foreign).any(|claim| claim.name == it.name));
         stored.sort_by_key(|stored| stored.written);
@@ -212,8 +238,7 @@ impl OutputDir {
     pub(super) fn sweep_if_due(self: &Arc<Self>, name: &str, request: DiskRequest, is_short: bool, settings: &Settings) {
         let Ok(totals) = self.totals() else { return };
         let could_help = is_short && (totals.traces + totals.rolled > 0 || (settings.reclaim && totals.captures > 0));
-        let is_old = |(at, took): (u64, u64)| unix_ms().abs_diff(at) > SURVEY_PERIOD_MS.max(took * SURVEY_PAUSE_FACTOR);
-        let is_due = could_help || totals.surveyed.is_none_or(is_old);
+        let is_due = could_help || are_old(&totals);
         if !is_due || std::mem::replace(&mut self.own.lock().is_sweeping, true) {
             return;
         }
@@ -229,7 +254,7 @@ impl OutputDir {
 
     /// Adds the claims that have ended, and those of dead processes, to the totals. It looks at their folders only.
     pub(crate) fn settle_claims(&self, patience: Duration) -> io::Result<()> {
-        if !self.has_ended_claims() && self.mailbox.peers(&self.user)?.iter().all(|peer| peer.is_live) {
+        if !self.has_ended_claims() && self.peers_by_life(|_| true)?.1.is_empty() {
             return Ok(());
         }
         let turn = self.take_turn(patience)?;
@@ -240,6 +265,13 @@ impl OutputDir {
             }
         }
         turn.finish(&totals)
+    }
+
+    /// Of the peers whose state is of interest, those that live and those that have died.
+    fn peers_by_life(&self, is_of_interest: impl Fn(&State) -> bool) -> io::Result<(Vec<Peer>, Vec<Peer>)> {
+        let mut peers = self.mailbox.peers(&self.user)?;
+        peers.retain(|peer| is_of_interest(&peer.state));
+        self.mailbox.by_life(&self.user, peers)
     }
 
     fn has_ended_claims(&self) -> bool {
@@ -266,25 +298,34 @@ impl OutputDir {
     }
 
     fn take_turn(&self, patience: Duration) -> io::Result<Turn<'_>> {
-        let busy = || io::Error::other("another process is busy with the directory");
+        let busy = || io::Error::new(ErrorKind::ResourceBusy, "another process is busy with the directory");
         let deadline = Instant::now() + patience;
         let threads = self.turn.try_lock_until(deadline).ok_or_else(busy)?;
         let mut turn = Turn { dir: self, _threads: threads, dead: Vec::new(), ended: Vec::new() };
+        let (since, mut is_asking) = (SystemTime::now(), false);
         loop {
-            self.set_turn(Some(SystemTime::now()))?;
-            let (live, dead): (Vec<_>, _) = self.mailbox.peers(&self.user)?.into_iter().partition(|peer| peer.is_live);
+            let looked_at = Instant::now();
             let is_recent = |since: SystemTime| since.elapsed().unwrap_or_default() < MAX_TURN;
-            if !live.iter().any(|peer| peer.state.turn_since.is_some_and(is_recent)) {
+            let (asking, _) = self.peers_by_life(|state| state.turn_since.is_some_and(is_recent))?;
+            let first_other = asking.iter().filter_map(|peer| peer.state.turn_since).min();
+            if first_other.is_none() && is_asking {
+                let (_, dead) = self.peers_by_life(|_| true)?;
                 let own = self.own.lock();
                 let ended = own.state.claims.iter().zip(&own.leases).filter(|(_, lease)| lease.strong_count() == 0);
                 (turn.dead, turn.ended) = (dead, ended.map(|(claim, _)| claim.clone()).collect());
                 return Ok(turn);
             }
-            if Instant::now() >= deadline {
-                return Err(busy());
+            // The one that has waited longest keeps asking while the others stand back, so a crowd cannot block itself.
+            let is_first = first_other.is_none_or(|other| since < other);
+            if std::mem::replace(&mut is_asking, is_first) != is_first {
+                self.set_turn(is_first.then_some(since))?;
             }
-            self.set_turn(None)?;
-            std::thread::sleep(Duration::from_micros(200 + host::random() % (500 * live.len() as u64)));
+            if first_other.is_some() {
+                if Instant::now() >= deadline {
+                    return Err(busy());
+                }
+                pause_after(looked_at);
+            }
         }
     }
 
@@ -304,8 +345,7 @@ impl OutputDir {
     }
 
     pub(crate) fn is_another_limited_by(&self, file: &Path) -> bool {
-        let peers = self.mailbox.peers(&self.user).unwrap_or_default();
-        peers.iter().any(|peer| peer.is_live && peer.state.limited_by.as_deref() == Some(file))
+        self.peers_by_life(|state| state.limited_by.as_deref() == Some(file)).is_ok_and(|(live, _)| !live.is_empty())
     }
 
     /// Leaves a small file for this user's other processes, later ones too.
@@ -354,6 +394,17 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let _ = self.dir.set_turn(None);
     }
+}
+
+fn are_old(totals: &Totals) -> bool {
+    let is_old = |(at, took): (u64, u64)| unix_ms().abs_diff(at) > SURVEY_PERIOD_MS.max(took * SURVEY_PAUSE_FACTOR);
+    totals.surveyed.is_none_or(is_old)
+}
+
+/// A look at the others takes longer in a crowd, which must then leave the cores to the one that has the turn.
+fn pause_after(looked_at: Instant) {
+    let most_us = (8 * looked_at.elapsed()).clamp(Duration::from_millis(1), Duration::from_millis(50)).as_micros();
+    std::thread::sleep(Duration::from_micros(200 + host::random() % most_us as u64));
 }
 
 fn unix_ms() -> u64 {

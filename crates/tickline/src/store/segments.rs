@@ -61,6 +61,8 @@ pub(crate) struct SegmentStore {
     review_at: Instant,
     ask_at: Instant,
     retry_at: Instant,
+    /// Why the last request for more room could not be made.
+    refusal: Option<String>,
     pub(crate) has_rolled: bool,
     /// Why nothing is being written.
     pub(crate) failure: Option<String>,
@@ -88,6 +90,7 @@ impl SegmentStore {
             review_at: now,
             ask_at: now,
             retry_at: now,
+            refusal: None,
             has_rolled: false,
             failure: None,
             complaint: String::new(),
@@ -159,9 +162,8 @@ impl SegmentStore {
         if self.folder.is_none() {
             (self.file, self.segments, self.bytes) = Default::default();
         }
-        // With a large directory, the first records must not wait for a survey.
-        if self.next_index == 0 && self.failure.is_none() && dir.is_small() {
-            let _ = dir.sweep(&self.name, self.request(0), None, settings);
+        if self.next_index == 0 && self.failure.is_none() {
+            dir.survey_if_small(&self.name, self.request(0), settings);
         }
         self.review(0, settings)
     }
@@ -246,8 +248,10 @@ impl SegmentStore {
     fn review(&mut self, more: u64, settings: &Settings) -> io::Result<()> {
         self.review_at = Instant::now() + REVIEW_PERIOD;
         let (before, dir, request) = (clock::thread_cpu_ns(), self.output_dir(settings)?, self.request(more));
-        let _ = dir.settle_claims(Duration::ZERO);
-        self.grant = dir.claim(&self.name, request, &self.lease, settings)?;
+        if self.file.is_some() {
+            let _ = dir.settle_claims(Duration::ZERO);
+        }
+        (self.grant, self.refusal) = (dir.claim(&self.name, request, &self.lease, settings)?, None);
         dir.sweep_if_due(&self.name, request, self.grant.is_short(), settings);
         // Near its ceiling it may be holding what a newcomer is waiting for.
         let is_pressed = self.grant.is_short() || self.grant.bytes > self.grant.ceiling / 2;
@@ -260,12 +264,16 @@ impl SegmentStore {
     fn make_room(&mut self, more: u64, keep: usize, settings: &Settings) -> io::Result<()> {
         let is_rolling = self.has_rolled && self.grant.bytes == self.grant.ceiling;
         if !self.has_room(more) && !is_rolling && Instant::now() >= self.ask_at {
-            let began = Instant::now();
-            let asked = self.ask_for_room(more, settings);
+            let before = clock::thread_cpu_ns();
+            self.refusal = self.ask_for_room(more, settings).err().map(|error| error.to_string());
             if !self.has_room(more) {
-                self.ask_at = Instant::now() + (REVIEW_PERIOD / 10).max(began.elapsed() * 50);
-                asked?;
+                let took = Duration::from_nanos(clock::thread_cpu_ns() - before);
+                self.ask_at = Instant::now() + (REVIEW_PERIOD / 10).max(took * 50);
             }
+        }
+        // There may well be room that it could not ask for, so nothing is deleted then.
+        if let Some(cause) = self.refusal.as_deref().filter(|_| !self.has_room(more)) {
+            return Err(io::Error::other(cause));
         }
         while !self.has_room(more) {
             let is_possible = self.segments.len() > keep && self.grant.bytes >= MIN_ROOM_BYTES;

@@ -338,3 +338,25 @@ pub(crate) fn lead_ns(clock: libc::clockid_t) -> i64 {
     let [before, other, after] = (0..100).map(bracket).min_by_key(|[before, _, after]| after - before).unwrap();
     other - before.midpoint(after)
 }
+
+/// In a program: the names and ids of Tickline's threads.
+pub(crate) fn own_threads() -> Vec<(String, i32)> {
+    let describe = |task: fs::DirEntry| {
+        let name = fs::read_to_string(task.path().join("comm")).ok()?.trim().to_owned();
+        name.starts_with("tickline").then(|| (name, task.file_name().to_str().unwrap().parse().unwrap()))
+    };
+    let mut threads: Vec<_> = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(describe).collect();
+    threads.sort();
+    threads
+}
+
+/// Builds `tests/outside`, and gives the path of its program.
+pub(crate) fn outside(profile: &str, features: &str) -> PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/outside");
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside");
+    std::fs::copy(repository().join("Cargo.lock"), source.join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--profile", profile, "--features", features, "--target-dir"]).arg(&target);
+    assert!(cargo.current_dir(source).status().unwrap().success());
+    target.join(profile.replace("dev", "debug")).join("outside")
+}
