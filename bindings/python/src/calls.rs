@@ -5,11 +5,13 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use tickline::__private::bindings::{self, Values};
 
-use crate::gil::{Arguments, GilCell, answer, none};
-use crate::request::Count;
+use crate::activation::{self, Role};
+use crate::cpython::arguments::Arguments;
+use crate::cpython::gil::GilCell;
+use crate::cpython::types::{answer, none};
 use crate::sites::{self, Form};
-use crate::stay::{self, Role};
-use crate::{device, function, span};
+use crate::value::Count;
+use crate::{function, span, stream};
 
 /// Returns the real function for one that holds its signature and docstring, and what `torch.compile` is to trace instead.
 #[pyfunction]
@@ -39,7 +41,7 @@ unsafe extern "C" fn call<const FORM: u8>(
         let role = match form {
             Form::Span => Role::Span,
             Form::Step => Role::Step(arguments.get(1).extract::<Count>()?.0),
-            Form::Device => Role::Device(shape.stream(arguments).map(|stream| device::handle_of(&stream)).transpose()?),
+            Form::Device => Role::Device(shape.stream(arguments).map(|stream| stream::handle_of(&stream)).transpose()?),
             Form::Event | Form::Counter => {
                 moment(form, shape, arguments);
                 return Ok(none(arguments.py));
@@ -49,7 +51,7 @@ unsafe extern "C" fn call<const FORM: u8>(
     })
 }
 
-#[inline(always)]
+#[inline]
 fn moment(form: Form, shape: sites::Shape, arguments: Arguments<'_, '_>) {
     static SPARE: GilCell<Option<Values>> = GilCell::new(None);
     if !shape.site.is_open() {
@@ -59,7 +61,7 @@ fn moment(form: Form, shape: sites::Shape, arguments: Arguments<'_, '_>) {
     let mut values = unsafe { SPARE.get(arguments.py) }.take().unwrap_or_default();
     shape.encode(form, arguments, &mut values);
     if form == Form::Event {
-        stay::arrive(arguments.py);
+        activation::before_begin(arguments.py);
     }
     bindings::moment(shape.site, &values);
     // SAFETY: it is only stored to.

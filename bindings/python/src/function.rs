@@ -11,7 +11,8 @@ use pyo3::types::{PyFunction, PyString, PyTuple, PyType};
 use tickline::__private::bindings::Site;
 use tickline::__private::bindings::{self, Values};
 
-use crate::gil::{self, answer, make_type};
+use crate::cpython::guarded;
+use crate::cpython::types::{answer, make_type};
 
 #[repr(C)]
 struct Function {
@@ -62,7 +63,7 @@ pub(crate) unsafe extern "C" fn profiled(
     // SAFETY: this is the vectorcall of a `Function`, made with the GIL. A call that returns null has set an exception.
     unsafe {
         let (target, site) = ((*this.cast::<Function>()).target, (*this.cast::<Function>()).site);
-        let span = site.map_or(0, |site| crate::stay::begin(Python::assume_attached(), site, Values::NONE));
+        let span = site.map_or(0, |site| crate::activation::begin(Python::assume_attached(), site, Values::NONE));
         let is_function = ffi::PyFunction_Check(target) != 0;
         let result = match is_function.then(|| (*target.cast::<ffi::PyFunctionObject>()).vectorcall).flatten() {
             Some(call) => call(target, all, count, keywords),
@@ -70,7 +71,7 @@ pub(crate) unsafe extern "C" fn profiled(
         };
         if span != 0 {
             if result.is_null() && !ffi::PyErr_Occurred().is_null() {
-                bindings::record(span, crate::span::EXCEPTION, crate::span::exception(ffi::PyErr_Occurred()));
+                bindings::record(span, crate::value::EXCEPTION, crate::value::exception(ffi::PyErr_Occurred()));
             }
             bindings::end(span);
         }
@@ -144,7 +145,9 @@ unsafe extern "C" fn attribute(this: *mut ffi::PyObject, name: *mut ffi::PyObjec
         // What does not follow `__wrapped__` would otherwise see the parameters of the relay for `torch.compile`.
         let is_signature = name.cast::<PyString>().is_ok_and(|name| *name == "__signature__");
         if is_signature && original.is_instance_of::<PyFunction>() {
-            return answer(|| gil::call(&py.import("inspect")?.getattr("signature")?, &PyTuple::new(py, [original])?));
+            return answer(|| {
+                guarded::call(&py.import("inspect")?.getattr("signature")?, &PyTuple::new(py, [original])?)
+            });
         }
         ffi::PyObject_GetAttr(original.as_ptr(), name.as_ptr())
     }

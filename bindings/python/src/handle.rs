@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tickline::EnteredStep;
 
-use crate::strand;
+use crate::coroutine;
 
 thread_local! {
     /// Each with the address of its handle. Any number of threads and tasks may be inside one handle.
@@ -21,7 +21,7 @@ pub(crate) struct StepHandle(pub(crate) Option<tickline::StepHandle>);
 impl StepHandle {
     fn __enter__(&self, py: Python<'_>) {
         if let Some(step) = self.0 {
-            strand::join(py);
+            coroutine::update(py);
             JOINED.with_borrow_mut(|joined| joined.push((std::ptr::from_ref(self).addr(), step.enter())));
         }
     }
@@ -29,9 +29,13 @@ impl StepHandle {
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) {
         if self.0.is_some() {
-            strand::join(py);
+            coroutine::update(py);
             let is_own = |(handle, _): &(usize, _)| *handle == std::ptr::from_ref(self).addr();
-            JOINED.with_borrow_mut(|joined| drop(joined.iter().rposition(is_own).map(|place| joined.remove(place))));
+            JOINED.with_borrow_mut(|joined| {
+                if let Some(index) = joined.iter().rposition(is_own) {
+                    drop(joined.remove(index));
+                }
+            });
         }
     }
 }

@@ -6,8 +6,9 @@ use pyo3::types::{PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tickline::__private::bindings::{self, FutureSpan, SiteKind};
 
+use crate::cpython::guarded;
 use crate::value::Text;
-use crate::{function, gil, sites, span, stay, strand};
+use crate::{activation, coroutine, function, sites};
 
 /// A decorated function.
 #[pyclass(frozen, module = "tickline._native")]
@@ -32,7 +33,7 @@ impl Site {
     }
 
     fn lane(&self, py: Python<'_>) -> Lane {
-        Lane(self.0.is_open().then(|| (stay::arrive(py), bindings::begin_resumable(self.0)).1))
+        Lane(self.0.is_open().then(|| (activation::before_begin(py), bindings::begin_resumable(self.0)).1))
     }
 }
 
@@ -66,7 +67,7 @@ impl Lane {
                 return Ok(());
             }
             // SAFETY: the caller keeps it alive.
-            span.record(span::EXCEPTION, unsafe { span::exception(kind.as_ptr()) });
+            span.record(crate::value::EXCEPTION, unsafe { crate::value::exception(kind.as_ptr()) });
         }
         span.complete();
         Ok(())
@@ -87,9 +88,9 @@ impl Driven {
         arguments: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, method) = (method.py(), self.steps.bind(method.py()).getattr(method)?);
-        let Some(mut span) = self.lane.borrow_mut(py).0.take() else { return gil::call(&method, arguments) };
-        strand::join(py);
-        let result = span.resume(|| gil::call(&method, arguments));
+        let Some(mut span) = self.lane.borrow_mut(py).0.take() else { return guarded::call(&method, arguments) };
+        coroutine::update(py);
+        let result = span.resume(|| guarded::call(&method, arguments));
         self.lane.borrow_mut(py).0 = Some(span);
         result
     }

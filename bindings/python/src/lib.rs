@@ -3,17 +3,18 @@
 //! Spans and the functions that make them are written against CPython's own API. Through PyO3's classes, making and calling
 //! the objects would cost several times what recording does.
 
+mod activation;
 mod calls;
+mod coroutine;
+mod cpython;
 mod device;
 mod function;
-mod gil;
 mod handle;
 mod lane;
 mod request;
 mod sites;
 mod span;
-mod stay;
-mod strand;
+mod stream;
 mod transfer;
 mod value;
 
@@ -115,7 +116,7 @@ mod _native {
 
         // A collection must not be the first use: the program may yet set the variables.
         if phase == "start" && bindings::is_in_use() {
-            return OPEN.set(crate::stay::begin(info.py(), &SITE, Values::NONE));
+            return OPEN.set(crate::activation::begin(info.py(), &SITE, Values::NONE));
         }
         if let span @ 1.. = OPEN.take() {
             for key in ["generation", "collected"] {

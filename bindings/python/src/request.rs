@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple, PyType};
 use tickline::__private::bindings::{self, Value};
 
-use crate::gil;
-use crate::value::{Text, text, with_value};
+use crate::cpython::guarded;
+use crate::value::{Count, Text, text, with_value};
 
 /// One request to the server, by its id: text or an integer. It is only a name, so it can be made again anywhere.
 #[pyclass(frozen, eq, hash, module = "tickline")]
@@ -30,22 +30,6 @@ impl std::hash::Hash for Request {
 /// A request with what a batch does for it.
 #[pyclass(frozen, module = "tickline")]
 pub(crate) struct Member(tickline::Member);
-
-/// An integer that can be read without waiting for a device.
-pub(crate) struct Count(pub(crate) u64);
-
-impl FromPyObject<'_, '_> for Count {
-    type Error = PyErr;
-
-    #[inline]
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        with_value(&object, |value| match value {
-            Value::Unsigned(count) => Ok(Self(count)),
-            Value::Signed(count) => Ok(Self(count.max(0) as u64)),
-            _ => Err(PyTypeError::new_err("expected an int")),
-        })
-    }
-}
 
 #[inline]
 fn by_id(id: &Bound<'_, PyAny>) -> PyResult<tickline::Request> {
@@ -129,7 +113,7 @@ pub(crate) fn with_members<T>(
     let py = members.py();
     let list = match members.cast::<PyList>() {
         Ok(list) => list.clone(),
-        Err(_) => gil::call(&py.get_type::<PyList>(), &PyTuple::new(py, [members])?)?.cast_into()?,
+        Err(_) => guarded::call(&py.get_type::<PyList>(), &PyTuple::new(py, [members])?)?.cast_into()?,
     };
     let (request, member) = (py.get_type::<Request>().as_type_ptr(), py.get_type::<Member>().as_type_ptr());
     let mut failure = None;
@@ -138,7 +122,13 @@ pub(crate) fn with_members<T>(
         match item.get_type_ptr() {
             kind if kind == request => Some((&item.cast_unchecked::<Request>().get().inner).into()),
             kind if kind == member => Some(item.cast_unchecked::<Member>().get().0),
-            _ => by_id(&item).map_err(|error| failure = Some(error)).ok().map(Into::into),
+            _ => match by_id(&item) {
+                Ok(request) => Some(request.into()),
+                Err(error) => {
+                    failure = Some(error);
+                    None
+                }
+            },
         }
     }));
     failure.map_or(Ok(result), Err)

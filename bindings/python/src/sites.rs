@@ -9,11 +9,11 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tickline::__private::bindings::{self, Values};
-use tickline::__private::bindings::{Site, SiteKind};
+use tickline::__private::bindings::{self, Site, SiteKind, Values};
 use tickline::Level;
 
-use crate::gil::{Arguments, GilCell};
+use crate::cpython::arguments::Arguments;
+use crate::cpython::gil::GilCell;
 use crate::value::{text, with_value};
 
 const SLOT_BITS: u32 = 11;
@@ -56,7 +56,7 @@ impl Form {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn positional(self) -> usize {
         if matches!(self, Self::Step | Self::Counter) { 2 } else { 1 }
     }
@@ -80,13 +80,13 @@ pub(crate) fn level(name: &str) -> PyResult<Level> {
         .map_err(|accepted| PyValueError::new_err(format!("the level must be {accepted}, not {name:?}")))
 }
 
-#[inline(always)]
+#[inline]
 fn objects(arguments: Arguments<'_, '_>, [domain, level, _]: [usize; 3]) -> [*mut ffi::PyObject; 4] {
     let option = |index| if index == 0 { null_mut() } else { arguments.get(index).as_ptr() };
     [arguments.get(0).as_ptr(), arguments.keywords, option(domain), option(level)]
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn find(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     if arguments.positional != form.positional() {
         return Err(miscounted(form));
@@ -121,9 +121,15 @@ fn remember(form: Form, arguments: Arguments<'_, '_>, index: usize) -> PyResult<
     let objects = objects(arguments, shape.options);
     // SAFETY: the slot owns a reference to each object. Those of the earlier one are given up once the table is let go.
     unsafe {
-        objects.into_iter().for_each(|object| ffi::Py_XINCREF(object));
+        for object in objects {
+            ffi::Py_XINCREF(object);
+        }
         let earlier = SLOTS.get(arguments.py)[index].replace((objects, form, shape));
-        earlier.into_iter().flat_map(|(objects, ..)| objects).for_each(|object| ffi::Py_XDECREF(object));
+        if let Some((objects, ..)) = earlier {
+            for object in objects {
+                ffi::Py_XDECREF(object);
+            }
+        }
     }
     Ok(shape)
 }
@@ -133,7 +139,9 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
         Ok(string) => Ok(text(&string).into_owned()),
         Err(_) => Err(PyTypeError::new_err(format!("the {what} must be a str"))),
     };
-    let (name, mut options, mut keys) = (owned(arguments.get(0), "name")?, [0; 3], Vec::new());
+    let name = owned(arguments.get(0), "name")?;
+    let mut options = [0; 3];
+    let mut keys = Vec::new();
     for index in arguments.positional..arguments.len() {
         let key = owned(arguments.keyword(index), "key")?;
         match form.options().iter().position(|option| *option == key) {
@@ -151,9 +159,10 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
     let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
         let key = (form, level as u8, [&[domain], name.as_slice(), keys].concat().join("\0"));
-        let has_room = known.len() < most;
-        let make = || bindings::site(form.kind(), name, domain, level, ("", 0), keys);
-        known.get(&key).copied().or_else(|| has_room.then(|| *known.entry(key).or_insert_with(make)))
+        if known.len() >= most {
+            return known.get(&key).copied();
+        }
+        Some(*known.entry(key).or_insert_with(|| bindings::site(form.kind(), name, domain, level, ("", 0), keys)))
     };
     let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
     let named = if keys.len() <= MAX_KEYS { site(MAX_NAMED, Some(&name), &domain, &keys) } else { None };
@@ -170,7 +179,7 @@ impl Shape {
     }
 
     /// While the site is off, the fields are not looked at.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn encode(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
         values.reset(None);
         if self.is_general || ((form == Form::Counter || !arguments.keywords.is_null()) && self.site.is_open()) {

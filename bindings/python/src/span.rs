@@ -10,16 +10,16 @@ use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
-use tickline::__private::bindings::Site;
-use tickline::__private::bindings::{self, Value, Values};
+use tickline::__private::bindings::{self, Site, Values};
 
-use crate::gil::{self, Arguments, GilCell, answer, none};
+use crate::activation::{Activation, Role};
+use crate::cpython::arguments::Arguments;
+use crate::cpython::gil::{self, GilCell};
+use crate::cpython::types::{self, answer, none};
 use crate::handle::StepHandle;
-use crate::stay::{Role, Stay};
-use crate::value::{Text, type_name, with_value};
-use crate::{request, strand};
+use crate::value::{EXCEPTION, Text, exception, with_value};
+use crate::{coroutine, request};
 
-pub(crate) const EXCEPTION: &str = "exception";
 const MAX_SPARE: usize = 64;
 
 static TYPE: GilCell<*mut ffi::PyTypeObject> = GilCell::new(std::ptr::null_mut());
@@ -38,25 +38,12 @@ struct State {
     role: Role,
     values: Values,
     /// `None` outside `with`.
-    open: Option<Stay>,
+    open: Option<Activation>,
     /// Where it has been entered again before it was left.
-    outer: Vec<Stay>,
+    outer: Vec<Activation>,
 }
 
-/// Its message may hold a user's text, so only its type is recorded.
-///
-/// # Safety
-///
-/// `kind` must be an object that outlives the result.
-pub(crate) unsafe fn exception<'a>(kind: *mut ffi::PyObject) -> Value<'a> {
-    // SAFETY: it is used as a type only if it is one.
-    unsafe {
-        let name = (ffi::PyType_Check(kind) != 0).then(|| type_name(kind.cast()));
-        name.and_then(|name| name.rsplit('.').next()).map_or(Value::Absent, Value::Text)
-    }
-}
-
-#[inline(always)]
+#[inline]
 pub(crate) fn make<'py>(
     py: Python<'py>,
     site: &'static Site,
@@ -70,7 +57,8 @@ pub(crate) fn make<'py>(
             Some(span) => span,
             None => allocate(site)?,
         };
-        ((*span).state.site, (*span).state.role) = (site, role);
+        (*span).state.site = site;
+        (*span).state.role = role;
         encode(&mut (*span).state.values);
         Ok(Bound::from_owned_ptr(py, ffi::PyObject_Init(span.cast(), *TYPE.get(py))))
     }
@@ -85,8 +73,13 @@ fn allocate(site: &'static Site) -> PyResult<*mut Span> {
             return Err(PyMemoryError::new_err(()));
         }
         (&raw mut (*span).call).write(enter_or_exit);
-        let (values, outer) = Default::default();
-        (&raw mut (*span).state).write(State { site, role: Role::Span, values, open: None, outer });
+        (&raw mut (*span).state).write(State {
+            site,
+            role: Role::Span,
+            values: Values::default(),
+            open: None,
+            outer: Vec::new(),
+        });
         Ok(span)
     }
 }
@@ -94,7 +87,7 @@ fn allocate(site: &'static Site) -> PyResult<*mut Span> {
 /// # Safety
 ///
 /// It must be a `Span`, and no Python code may run while the result lives.
-#[inline(always)]
+#[inline]
 unsafe fn state<'a>(span: *mut ffi::PyObject) -> &'a mut State {
     // SAFETY: as the caller says.
     unsafe { &mut (*span.cast::<Span>()).state }
@@ -117,7 +110,7 @@ unsafe extern "C" fn enter_or_exit(
                 Ok(Bound::from_borrowed_ptr(py, this))
             }
             3 => {
-                find_own_stay(py, this);
+                find_own_activation(py, this);
                 if let Some(open) = state(this).take_innermost() {
                     if !arguments.get(0).is_none() {
                         bindings::record(open.id, EXCEPTION, exception(arguments.get(0).as_ptr()));
@@ -132,16 +125,16 @@ unsafe extern "C" fn enter_or_exit(
 }
 
 impl State {
-    #[inline(always)]
+    #[inline]
     fn enter(&mut self, role: Option<Role>) {
-        let open = role.map_or_else(Stay::default, |role| Stay::begin(role, self.site, &self.values));
+        let open = role.map_or_else(Activation::default, |role| Activation::begin(role, self.site, &self.values));
         if let Some(outer) = self.open.replace(open) {
             self.outer.push(outer);
         }
     }
 
-    #[inline(always)]
-    fn take_innermost(&mut self) -> Option<Stay> {
+    #[inline]
+    fn take_innermost(&mut self) -> Option<Activation> {
         std::mem::replace(&mut self.open, self.outer.pop())
     }
 
@@ -150,21 +143,24 @@ impl State {
     }
 }
 
-/// Where several tasks or threads are in one span at once, makes the caller's stay the innermost.
+/// Where several tasks or threads are in one span at once, makes the caller's activation the innermost.
 ///
 /// # Safety
 ///
 /// It must be a `Span`.
-#[inline(always)]
-unsafe fn find_own_stay(py: Python<'_>, span: *mut ffi::PyObject) {
+#[inline]
+unsafe fn find_own_activation(py: Python<'_>, span: *mut ffi::PyObject) {
     // SAFETY: as the caller says. The state is not borrowed while the task is looked up.
     unsafe {
         if state(span).outer.is_empty() {
             return;
         }
-        strand::join(py);
-        let (State { open, outer, .. }, is_own) = (state(span), |stay: &Stay| stay.place == bindings::place());
-        if let Some(place) = outer.iter().rposition(is_own).filter(|_| !open.as_ref().is_some_and(is_own)) {
+        coroutine::update(py);
+        let State { open, outer, .. } = state(span);
+        let is_own = |activation: &Activation| activation.place == bindings::place();
+        if !open.as_ref().is_some_and(is_own)
+            && let Some(place) = outer.iter().rposition(is_own)
+        {
             let own = outer.remove(place);
             outer.extend(open.replace(own));
         }
@@ -174,11 +170,13 @@ unsafe fn find_own_stay(py: Python<'_>, span: *mut ffi::PyObject) {
 unsafe extern "C" fn free(this: *mut ffi::PyObject) {
     /// For one that was entered by hand, and never left. An exception may be on its way, and must be kept.
     #[cold]
-    fn end(py: Python<'_>, open: Stay) {
+    fn end(py: Python<'_>, open: Activation) {
         gil::attached(py, |py| {
             let error = PyErr::take(py);
             open.end(py);
-            error.into_iter().for_each(|error| error.restore(py));
+            if let Some(error) = error {
+                error.restore(py);
+            }
         });
     }
 
@@ -206,10 +204,11 @@ unsafe extern "C" fn is_recorded(this: *mut ffi::PyObject) -> c_int {
 fn look<T>(span: &Bound<'_, PyAny>, look: impl FnOnce(&State) -> T) -> PyResult<T> {
     // SAFETY: it is used as a `Span` only if it is one, and no `look` runs Python code.
     unsafe {
-        let is_span = span.get_type_ptr() == *TYPE.get(span.py());
-        is_span
-            .then(|| (find_own_stay(span.py(), span.as_ptr()), look(state(span.as_ptr()))).1)
-            .ok_or_else(|| PyTypeError::new_err("expected a span"))
+        if span.get_type_ptr() != *TYPE.get(span.py()) {
+            return Err(PyTypeError::new_err("expected a span"));
+        }
+        find_own_activation(span.py(), span.as_ptr());
+        Ok(look(state(span.as_ptr())))
     }
 }
 
@@ -274,13 +273,13 @@ pub(crate) fn make_type(py: Python<'_>) -> PyResult<Bound<'_, PyType>> {
             c"A span or a step, which lasts for a `with`. It is true while it is being recorded.".as_ptr() as _,
         ),
     ];
-    let (offsets, flags) = ([(c"__vectorcalloffset__", offset_of!(Span, call))], ffi::Py_TPFLAGS_HAVE_VECTORCALL);
+    let offsets = [(c"__vectorcalloffset__", offset_of!(Span, call))];
     let edge_slots = [(ffi::Py_tp_descr_get, give_span as *mut c_void), (ffi::Py_tp_call, call_first as _)];
     // SAFETY: each function has its slot's signature, and takes its type's objects. The type's dictionary is filled
     // before anything uses the type, which is leaked.
     unsafe {
-        let span = gil::make_type::<Span>(py, c"tickline.Span", flags, &offsets, &slots)?;
-        let edge = gil::make_type::<ffi::PyObject>(py, c"tickline.edge", 0, &[], &edge_slots)?;
+        let span = types::make_type::<Span>(py, c"tickline.Span", ffi::Py_TPFLAGS_HAVE_VECTORCALL, &offsets, &slots)?;
+        let edge = types::make_type::<ffi::PyObject>(py, c"tickline.edge", 0, &[], &edge_slots)?;
         let edge = Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericAlloc(edge.as_type_ptr(), 0))?;
         let members = Bound::from_borrowed_ptr(py, (*span.as_type_ptr()).tp_dict);
         members.set_item("__enter__", &edge)?;

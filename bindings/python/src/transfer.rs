@@ -6,27 +6,9 @@ use pyo3::types::PyType;
 use tickline::__private::bindings::ANYTHING;
 use tickline::Stage;
 
-use crate::request::Count;
+use crate::activation::{self, Leg, Role};
 use crate::span;
-use crate::stay::{self, Role};
-
-/// A span of a transfer that is still to begin.
-#[derive(Clone, Copy)]
-pub(crate) enum Leg {
-    Stage(Stage),
-    Send(u64, u64),
-    Receive,
-}
-
-impl Leg {
-    pub(crate) fn begin(self, transfer: tickline::Transfer) -> tickline::Span {
-        match self {
-            Self::Stage(stage) => transfer.stage(stage),
-            Self::Send(raw_bytes, wire_bytes) => transfer.send(raw_bytes, wire_bytes),
-            Self::Receive => transfer.receive(),
-        }
-    }
-}
+use crate::value::Count;
 
 /// One message from one process to another. The sender makes it without a token and puts its `token` into the message. The
 /// receiver makes it from that.
@@ -82,13 +64,13 @@ impl Transfer {
 
     /// The receiver is about to write an acknowledgement.
     fn reply(&self, py: Python<'_>) {
-        stay::arrive(py);
+        activation::before_begin(py);
         self.0.reply();
     }
 
     /// The sender has read the acknowledgement.
     fn acknowledged(&self, py: Python<'_>) {
-        stay::arrive(py);
+        activation::before_begin(py);
         self.0.acknowledged();
     }
 

@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::ffi::CStr;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use pyo3::{Borrowed, ffi};
 use tickline::__private::bindings::Value;
 
-use crate::gil::attached;
+use crate::cpython::gil::attached;
+
+pub(crate) const EXCEPTION: &str = "exception";
 
 /// A `str`, even one with lone surrogates, which a client can send.
 pub(crate) struct Text<'py>(Bound<'py, PyString>);
@@ -24,6 +27,22 @@ impl<'py> FromPyObject<'_, 'py> for Text<'py> {
 impl Text<'_> {
     pub(crate) fn get(&self) -> Cow<'_, str> {
         text(&self.0)
+    }
+}
+
+/// An integer that can be read without waiting for a device.
+pub(crate) struct Count(pub(crate) u64);
+
+impl FromPyObject<'_, '_> for Count {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        with_value(&object, |value| match value {
+            Value::Unsigned(count) => Ok(Self(count)),
+            Value::Signed(count) => Ok(Self(count.max(0) as u64)),
+            _ => Err(PyTypeError::new_err("expected an int")),
+        })
     }
 }
 
@@ -47,6 +66,19 @@ pub(crate) fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
 pub(crate) unsafe fn type_name<'a>(kind: *mut ffi::PyTypeObject) -> &'a str {
     // SAFETY: every type has a name.
     unsafe { CStr::from_ptr((*kind).tp_name) }.to_str().unwrap_or_default()
+}
+
+/// The value of the field `EXCEPTION`. The message may hold a user's text, so only the type is recorded.
+///
+/// # Safety
+///
+/// `kind` must be an object that outlives the result.
+pub(crate) unsafe fn exception<'a>(kind: *mut ffi::PyObject) -> Value<'a> {
+    // SAFETY: it is used as a type only if it is one.
+    unsafe {
+        let name = (ffi::PyType_Check(kind) != 0).then(|| type_name(kind.cast()));
+        name.and_then(|name| name.rsplit('.').next()).map_or(Value::Absent, Value::Text)
+    }
 }
 
 /// No code of the object's own is run unless it is a NumPy scalar: asking a tensor for its value waits for the device.

@@ -9,11 +9,9 @@ import os
 
 from .._imports import when_imported
 from ._problems import Reporting
+from .presets import PRESETS
 
 __all__ = ["install"]
-
-PRESETS = ("transformers", "vllm")
-"""Each is named after the package whose import loads it."""
 
 _is_installed = False
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, cast
 import yaml
 from packaging.version import InvalidVersion, Version
 
-from . import PRESETS, _expressions
-from ._expressions import Expression
+from ._expressions import Expression, parse
 from ._problems import HookError
+from .presets import PRESETS
 
 if TYPE_CHECKING:
     from .._native import Level
@@ -214,6 +214,6 @@ def _version(entry: _Entry, key: str) -> Version | None:
 
 def _attribute(name: str, text: str) -> Attribute:
     try:
-        return Attribute(name, text, _expressions.parse(text))
+        return Attribute(name, text, parse(text))
     except HookError as error:
         raise HookError(f"{name}: `{text}`: {error}") from None

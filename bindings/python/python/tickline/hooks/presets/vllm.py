@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import tickline
 
 from .._calls import Call
-from . import Handling, count_blocks, name_process
+from ._shared import Handling, count_blocks, name_process
 
 if TYPE_CHECKING:
     from . import vllm_types as vllm

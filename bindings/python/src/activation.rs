@@ -1,14 +1,12 @@
-//! One stay in a span, from its `__enter__` to its `__exit__`, which Python may call in any task and on any thread.
+//! One activation of a span, from its `__enter__` to its `__exit__`, which Python may call in any task and on any thread.
 
 use pyo3::prelude::*;
-use tickline::__private::bindings::Site;
-use tickline::__private::bindings::{self, Values};
-use tickline::{EnteredStep, Step, StepHandle};
+use tickline::__private::bindings::{self, Site, Values};
+use tickline::{EnteredStep, Stage, Step, StepHandle};
 use tickline_device::{DeviceSpan, cuda};
 
-use crate::gil::GilCell;
-use crate::transfer::Leg;
-use crate::{device, strand};
+use crate::cpython::gil::GilCell;
+use crate::{coroutine, stream};
 
 /// Past so many, the oldest belong to threads that have ended.
 const MAX_LEFT: usize = 1024;
@@ -25,20 +23,38 @@ pub(crate) enum Role {
     Transfer(tickline::Transfer, Leg),
 }
 
+/// A span of a transfer that is still to begin.
+#[derive(Clone, Copy)]
+pub(crate) enum Leg {
+    Stage(Stage),
+    Send(u64, u64),
+    Receive,
+}
+
+impl Leg {
+    fn begin(self, transfer: tickline::Transfer) -> tickline::Span {
+        match self {
+            Self::Stage(stage) => transfer.stage(stage),
+            Self::Send(raw_bytes, wire_bytes) => transfer.send(raw_bytes, wire_bytes),
+            Self::Receive => transfer.receive(),
+        }
+    }
+}
+
 impl Role {
-    /// Does all that may run Python code before a stay begins.
-    #[inline(always)]
+    /// Does all that may run Python code before an activation begins.
+    #[inline]
     pub(crate) fn prepare(self, py: Python<'_>) -> Self {
-        let role = if let Self::Device(None) = self { Self::Device(device::current_stream(py)) } else { self };
-        arrive(py);
+        let role = if let Self::Device(None) = self { Self::Device(stream::current(py)) } else { self };
+        before_begin(py);
         role
     }
 }
 
-/// Called before anything begins.
-#[inline(always)]
-pub(crate) fn arrive(py: Python<'_>) {
-    strand::join(py);
+/// Called before anything begins, so that it belongs to the right coroutine and step.
+#[inline]
+pub(crate) fn before_begin(py: Python<'_>) {
+    coroutine::update(py);
     // SAFETY: dropping a guard runs no Python code.
     let left = unsafe { LEFT.get(py) };
     if !left.is_empty() {
@@ -47,17 +63,17 @@ pub(crate) fn arrive(py: Python<'_>) {
 }
 
 /// Returns the id of a plain span, or 0 if it is not being recorded.
-#[inline(always)]
+#[inline]
 pub(crate) fn begin(py: Python<'_>, site: &'static Site, values: &Values) -> u64 {
     if !site.is_open() {
         return 0;
     }
-    arrive(py);
+    before_begin(py);
     bindings::begin(site, values)
 }
 
 #[derive(Default)]
-pub(crate) struct Stay {
+pub(crate) struct Activation {
     /// 0 if it is not being recorded.
     pub(crate) id: u64,
     /// As from `bindings::place`.
@@ -71,9 +87,9 @@ enum Guard {
     Device(DeviceSpan),
 }
 
-impl Stay {
+impl Activation {
     /// For a role that has been prepared.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn begin(role: Role, site: &'static Site, values: &Values) -> Self {
         let (id, guard) = match role {
             Role::Span | Role::Device(None) => (bindings::begin(site, values), None),
@@ -83,8 +99,10 @@ impl Stay {
                 let timed = unsafe { cuda::time(bindings::into_guard(id), std::ptr::without_provenance_mut(stream)) };
                 (id, Some(Box::new(Guard::Device(timed))))
             }
-            Role::Step(number) => bindings::step(site, number, values)
-                .map_or((0, None), |(id, step)| (id, Some(Box::new(Guard::Step(step))))),
+            Role::Step(number) => match bindings::step(site, number, values) {
+                Some((id, step)) => (id, Some(Box::new(Guard::Step(step)))),
+                None => (0, None),
+            },
             Role::Transfer(transfer, leg) => (bindings::into_id(leg.begin(transfer)), None),
         };
         Self { id, place: bindings::place(), guard }
@@ -94,12 +112,12 @@ impl Stay {
         if let Guard::Step(step) = self.guard.as_deref()? { Some(step.handle()) } else { None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn end(self, py: Python<'_>) {
         if self.id == 0 && self.guard.is_none() {
             return;
         }
-        strand::join(py);
+        coroutine::update(py);
         match self.guard {
             None => bindings::end(self.id),
             Some(guard) => guard.end(py, self.place.0),
@@ -114,7 +132,10 @@ impl Guard {
             Self::Step(step) if home != bindings::thread() => {
                 // SAFETY: no Python code runs meanwhile.
                 let left = unsafe { LEFT.get(py) };
-                (left.len() >= MAX_LEFT).then(|| std::mem::ManuallyDrop::new(left.remove(0)));
+                if left.len() >= MAX_LEFT {
+                    // Dropping it would change this thread's step.
+                    std::mem::forget(left.remove(0));
+                }
                 left.push((home, bindings::end_elsewhere(step)));
             }
             Self::Step(step) => drop(step),

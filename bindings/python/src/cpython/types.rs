@@ -1,0 +1,67 @@
+//! Types that are defined through CPython's own API.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::exceptions::PySystemError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+use super::gil::attached;
+
+/// Runs the body of a function that CPython calls.
+#[inline]
+pub(crate) fn answer<'py>(body: impl FnOnce() -> PyResult<Bound<'py, PyAny>>) -> *mut ffi::PyObject {
+    #[cold]
+    fn raise(error: Option<PyErr>) -> *mut ffi::PyObject {
+        // SAFETY: CPython has called with the GIL.
+        attached(unsafe { Python::assume_attached() }, |py| {
+            error.unwrap_or_else(|| PySystemError::new_err("Tickline failed")).restore(py)
+        });
+        std::ptr::null_mut()
+    }
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(result)) => result.into_ptr(),
+        failure => raise(failure.ok().and_then(Result::err)),
+    }
+}
+
+#[inline]
+pub(crate) fn none(py: Python<'_>) -> Bound<'_, PyAny> {
+    pyo3::types::PyNone::get(py).to_owned().into_any()
+}
+
+/// Makes a type of which Python code cannot make instances. `offsets` are its special members, such as `__dictoffset__`.
+///
+/// # Safety
+///
+/// The slots and offsets must suit instances of `T`, which starts with a `PyObject`.
+pub(crate) unsafe fn make_type<'py, T>(
+    py: Python<'py>,
+    name: &'static CStr,
+    flags: std::ffi::c_ulong,
+    offsets: &[(&'static CStr, usize)],
+    slots: &[(c_int, *mut c_void)],
+) -> PyResult<Bound<'py, PyType>> {
+    let member = |&(name, offset): &(&CStr, usize)| ffi::PyMemberDef {
+        name: name.as_ptr(),
+        type_code: ffi::Py_T_PYSSIZET,
+        offset: offset as _,
+        flags: ffi::Py_READONLY,
+        doc: std::ptr::null(),
+    };
+    let mut members: Vec<_> = offsets.iter().map(member).chain([ffi::PyMemberDef::default()]).collect();
+    let slots =
+        slots.iter().copied().chain([(ffi::Py_tp_members, members.as_mut_ptr().cast()), (0, std::ptr::null_mut())]);
+    let mut slots: Vec<_> = slots.map(|(slot, pfunc)| ffi::PyType_Slot { slot, pfunc }).collect();
+    let mut spec = ffi::PyType_Spec {
+        name: name.as_ptr(),
+        basicsize: size_of::<T>() as _,
+        itemsize: 0,
+        flags: (flags | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION | ffi::Py_TPFLAGS_IMMUTABLETYPE) as _,
+        slots: slots.as_mut_ptr(),
+    };
+    // SAFETY: both lists are terminated, CPython copies them, and the result is a new reference to a type.
+    unsafe { Ok(Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut spec))?.cast_into_unchecked()) }
+}
