@@ -11,7 +11,7 @@ use crate::cpython::gil::GilCell;
 use crate::cpython::types::{answer, none};
 use crate::sites::{self, Form};
 use crate::value::Count;
-use crate::{function, span, stream};
+use crate::{span, stream, wrapper};
 
 /// Returns the real function for one that holds its signature and docstring, and what `torch.compile` is to trace instead.
 #[pyfunction]
@@ -24,7 +24,7 @@ pub(crate) fn implement<'py>(outline: &Bound<'py, PyAny>) -> PyResult<Bound<'py,
         "device_span" => call::<{ Form::Device as u8 }>,
         other => return Err(PyValueError::new_err(format!("{other} has no native form"))),
     };
-    function::make(call, outline, outline, None)
+    wrapper::replace(outline, call)
 }
 
 unsafe extern "C" fn call<const FORM: u8>(

@@ -8,19 +8,18 @@ mod calls;
 mod coroutine;
 mod cpython;
 mod device;
-mod function;
 mod handle;
-mod lane;
 mod request;
 mod sites;
 mod span;
 mod stream;
 mod transfer;
 mod value;
+mod wrapper;
 
 use pyo3::prelude::*;
 
-/// The caches rely on the GIL, so a free-threaded interpreter turns it on.
+/// The caches rely on the GIL. Where that is off, the package refuses to load this module, which would turn it on.
 #[pymodule(gil_used = true)]
 mod _native {
     use std::cell::Cell;
@@ -38,16 +37,18 @@ mod _native {
     #[pymodule_export]
     use crate::handle::StepHandle;
     #[pymodule_export]
-    use crate::lane::{Lane, Site};
-    #[pymodule_export]
     use crate::request::{Member, Request};
     use crate::value::{Text, with_value};
+    #[pymodule_export]
+    use crate::wrapper::{step_aside_for, wrap};
     #[pymodule_export]
     use crate::{device::Device, transfer::Transfer};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        crate::coroutine::find_schedulers(module.py());
+        crate::wrapper::make_types(module.py())?;
         module.add("Span", crate::span::make_type(module.py())?)
     }
 

@@ -88,7 +88,7 @@ fn objects(arguments: Arguments<'_, '_>, [domain, level, _]: [usize; 3]) -> [*mu
 
 #[inline]
 pub(crate) fn find(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
-    if arguments.positional != form.positional() {
+    if arguments.positional() != form.positional() {
         return Err(miscounted(form));
     }
     let (name, keywords) = (arguments.get(0).as_ptr(), arguments.keywords);
@@ -142,7 +142,7 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     let name = owned(arguments.get(0), "name")?;
     let mut options = [0; 3];
     let mut keys = Vec::new();
-    for index in arguments.positional..arguments.len() {
+    for index in arguments.positional()..arguments.len() {
         let key = owned(arguments.keyword(index), "key")?;
         match form.options().iter().position(|option| *option == key) {
             Some(option) => options[option] = index,
@@ -194,9 +194,9 @@ impl Shape {
         if self.is_general {
             values.reset(own_text(arguments.get(0)).as_deref());
         }
-        let first = if form == Form::Counter { 1 } else { arguments.positional };
+        let first = if form == Form::Counter { 1 } else { arguments.positional() };
         for index in (first..arguments.len()).filter(|index| !self.options.contains(index)) {
-            let key = (self.is_general && index >= arguments.positional).then(|| own_text(arguments.keyword(index)));
+            let key = (self.is_general && index >= arguments.positional()).then(|| own_text(arguments.keyword(index)));
             with_value(&arguments.get(index), |value| values.push(key.flatten().as_deref(), value));
         }
     }

@@ -14,7 +14,7 @@ use tickline::__private::bindings::{self, Site, Values};
 
 use crate::activation::{Activation, Role};
 use crate::cpython::arguments::Arguments;
-use crate::cpython::gil::{self, GilCell};
+use crate::cpython::gil::GilCell;
 use crate::cpython::types::{self, answer, none};
 use crate::handle::StepHandle;
 use crate::value::{EXCEPTION, Text, exception, with_value};
@@ -168,22 +168,11 @@ unsafe fn find_own_activation(py: Python<'_>, span: *mut ffi::PyObject) {
 }
 
 unsafe extern "C" fn free(this: *mut ffi::PyObject) {
-    /// For one that was entered by hand, and never left. An exception may be on its way, and must be kept.
-    #[cold]
-    fn end(py: Python<'_>, open: Activation) {
-        gil::attached(py, |py| {
-            let error = PyErr::take(py);
-            open.end(py);
-            if let Some(error) = error {
-                error.restore(py);
-            }
-        });
-    }
-
     // SAFETY: CPython calls once, with the GIL, for a `Span` that nothing refers to.
     unsafe {
+        // It was entered by hand, and never left.
         while let Some(open) = state(this).take_innermost() {
-            end(Python::assume_attached(), open);
+            open.end(Python::assume_attached());
         }
         let (kind, spare) = (ffi::Py_TYPE(this), SPARE.get(Python::assume_attached()));
         if spare.len() < MAX_SPARE {

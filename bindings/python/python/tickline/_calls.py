@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
-from . import _native
-from ._relay import shown_as_relay
+from ._wrapping import implement
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,11 +12,6 @@ if TYPE_CHECKING:
     from typing import Any, SupportsIndex
 
     from ._native import Level, Span
-    from ._relay import Function
-
-
-def implement(outline: Function) -> Function:
-    return shown_as_relay(_native.implement(outline), outline)
 
 
 class _Traced:

@@ -1,24 +1,23 @@
-"""Lets `torch.compile` trace a native wrapper whose function has defaults or a closure.
+"""Lets `torch.compile` trace through a wrapper.
 
-Its guards read those from the wrapper through the C API, which accepts only real functions. So the wrapper shows the
-code of a relay that has neither, and torch reads them from the function behind it.
+It reads a function's defaults and closure through the C API, which accepts only real functions. So to it alone, a wrapper
+shows the code of a relay that has neither, and it reads them from the function that the relay calls.
 """
 
 from __future__ import annotations
 
 import builtins
+from types import FunctionType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
-    from typing import Any, TypeVar
+    from typing import Any
 
-    Function = TypeVar("Function", bound=Callable[..., Any])
+_GENERATOR = 0x20
 
 _function: Callable[..., Any]
-"""Each wrapper has globals of its own that hold it."""
-
-_GUARDED = ("__closure__", "__defaults__", "__kwdefaults__")
+"""Each relay has globals of its own that hold it."""
 
 
 def _relay(*args: Any, **kwargs: Any) -> Any:
@@ -29,12 +28,13 @@ def _relay_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
     return (yield from _function(*args, **kwargs))  # noqa: F821
 
 
-def shown_as_relay(wrapper: Function, function: Callable[..., Any], is_generator: bool = False) -> Function:
-    if any(getattr(function, name, None) for name in _GUARDED):
-        relay, real = _relay_generator if is_generator else _relay, function.__code__
-        code = relay.__code__.replace(
-            co_name=real.co_name, co_filename=real.co_filename, co_firstlineno=real.co_firstlineno
-        )
-        namespace = {"_function": function, "__builtins__": vars(builtins)}
-        vars(wrapper).update(dict.fromkeys(_GUARDED), __code__=code, __globals__=namespace)
-    return wrapper
+def relay_to(function: Callable[..., Any]) -> Callable[..., Any]:
+    if type(function) is not FunctionType:
+        return function
+    real = function.__code__
+    relay = _relay_generator if real.co_flags & _GENERATOR else _relay
+    # torch decides by a function's file whether to trace it.
+    code = relay.__code__.replace(
+        co_name=real.co_name, co_filename=real.co_filename, co_firstlineno=real.co_firstlineno
+    )
+    return FunctionType(code, {"_function": function, "__builtins__": vars(builtins)})

@@ -8,6 +8,7 @@ use pyo3::types::PyDict;
 use tickline::__private::bindings;
 
 use super::modules::dictionary_size;
+use crate::cpython::exception;
 use crate::cpython::gil::{GilCell, attached};
 
 /// All the objects are leaked.
@@ -73,7 +74,7 @@ fn running_task(py: Python<'_>, asyncio: Asyncio) -> u64 {
             }
         }
     }
-    attached(py, |py| ask(py, asyncio).unwrap_or(0))
+    exception::set_aside(py, || attached(py, |py| ask(py, asyncio).unwrap_or(0)))
 }
 
 fn ask(py: Python<'_>, asyncio: Asyncio) -> PyResult<u64> {

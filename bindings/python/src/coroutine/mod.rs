@@ -1,26 +1,44 @@
-//! Tells the recorder which coroutine the thread is running.
+//! Tells the recorder which coroutine the thread is running: an asyncio task, a greenlet, or neither.
 
 mod asyncio;
+mod greenlet;
 mod modules;
 
 use pyo3::prelude::*;
 use tickline::__private::bindings;
 
+use crate::cpython::exception;
 use crate::cpython::gil::attached;
 
-/// Called before anything that depends on the current coroutine or its step.
+/// Called before anything that depends on the current coroutine or its step. An exception may be set.
 #[inline]
 pub(crate) fn update(py: Python<'_>) {
+    let greenlet = if has_greenlets(py) { greenlet::current(py) } else { None };
+    let task = asyncio::current_task(py);
+    bindings::enter_coroutine(match greenlet {
+        // An event loop may run inside a greenlet, and its tasks are still told apart.
+        Some(greenlet) => (greenlet ^ task.rotate_left(24)) | bindings::OWN_STACK,
+        None => task,
+    });
+}
+
+/// Whether the program has imported `greenlet`, so that any call may switch to another stack.
+#[inline]
+pub(crate) fn has_greenlets(py: Python<'_>) -> bool {
     if modules::have_changed(py) {
         find_schedulers(py);
     }
-    bindings::enter_coroutine(asyncio::current_task(py));
+    greenlet::is_loaded(py)
 }
 
 #[cold]
-fn find_schedulers(py: Python<'_>) {
-    attached(py, |py| {
-        // A module that is still being imported is found when the next one has been.
-        let _ = asyncio::find(&modules::look(py));
+pub(crate) fn find_schedulers(py: Python<'_>) {
+    exception::set_aside(py, || {
+        attached(py, |py| {
+            let modules = modules::look(py);
+            // A module that is still being imported is found when the next one has been.
+            let _ = asyncio::find(&modules);
+            let _ = greenlet::find(&modules);
+        });
     });
 }

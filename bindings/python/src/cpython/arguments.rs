@@ -1,16 +1,29 @@
 //! The arguments of a vectorcall.
 
+use std::marker::PhantomData;
+
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::{Borrowed, ffi};
+
+use super::guarded;
+use super::object::{Object, Raised};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Arguments<'a, 'py> {
     pub(crate) py: Python<'py>,
     /// The positional ones, and then those with a keyword.
-    all: &'a [*mut ffi::PyObject],
-    pub(crate) positional: usize,
+    all: *const *mut ffi::PyObject,
+    /// How many are positional, with CPython's flag in the highest bit.
+    count: usize,
     /// A tuple of text, or null.
     pub(crate) keywords: *mut ffi::PyObject,
+    call: PhantomData<&'a ffi::PyObject>,
+}
+
+/// The same, as `args` and `kwargs`.
+pub(crate) struct Packed {
+    pub(crate) args: Object,
+    pub(crate) kwargs: Object,
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
@@ -19,30 +32,88 @@ impl<'a, 'py> Arguments<'a, 'py> {
     /// They must be as CPython gave them, and the result must not outlast the call.
     #[inline]
     pub(crate) unsafe fn new(all: *const *mut ffi::PyObject, count: usize, keywords: *mut ffi::PyObject) -> Self {
-        // SAFETY: CPython calls with the GIL, a tuple or null, and as many arguments as it says.
-        unsafe {
-            let positional = ffi::PyVectorcall_NARGS(count) as usize;
-            let count = positional + if keywords.is_null() { 0 } else { ffi::PyTuple_GET_SIZE(keywords) as usize };
-            let all = if count == 0 { &[] } else { std::slice::from_raw_parts(all, count) };
-            Self { py: Python::assume_attached(), all, positional, keywords }
-        }
+        // SAFETY: CPython calls with the GIL.
+        Self { py: unsafe { Python::assume_attached() }, all, count, keywords, call: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn positional(self) -> usize {
+        self.count & !ffi::PY_VECTORCALL_ARGUMENTS_OFFSET
     }
 
     #[inline]
     pub(crate) fn len(self) -> usize {
-        self.all.len()
+        if self.keywords.is_null() {
+            return self.positional();
+        }
+        // SAFETY: it is a tuple, which the caller keeps alive.
+        self.positional() + unsafe { ffi::PyTuple_GET_SIZE(self.keywords) } as usize
     }
 
     #[inline]
     pub(crate) fn get(self, index: usize) -> Borrowed<'a, 'py, PyAny> {
-        // SAFETY: the caller keeps each argument alive.
-        unsafe { Borrowed::from_ptr(self.py, self.all[index]) }
+        assert!(index < self.positional() || index < self.len());
+        // SAFETY: there are as many arguments as CPython says, and the caller keeps each alive.
+        unsafe { Borrowed::from_ptr(self.py, *self.all.add(index)) }
     }
 
     /// The keyword of the argument at `index`.
     pub(crate) fn keyword(self, index: usize) -> Borrowed<'a, 'py, PyAny> {
-        assert!((self.positional..self.all.len()).contains(&index));
+        assert!((self.positional()..self.len()).contains(&index));
         // SAFETY: the tuple has an item for each argument after the positional ones, and the caller keeps it alive.
-        unsafe { Borrowed::from_ptr(self.py, ffi::PyTuple_GET_ITEM(self.keywords, (index - self.positional) as _)) }
+        unsafe { Borrowed::from_ptr(self.py, ffi::PyTuple_GET_ITEM(self.keywords, (index - self.positional()) as _)) }
+    }
+
+    pub(crate) fn tuple(self) -> Result<Object, Raised> {
+        Object::tuple((0..self.positional()).map(|index| Object::new(&self.get(index))))
+    }
+
+    pub(crate) fn pack(self) -> Result<Packed, Raised> {
+        // SAFETY: the thread has the GIL, and the result is a new dictionary or null.
+        let kwargs = unsafe { Object::from_result(ffi::PyDict_New()) }?;
+        for index in self.positional()..self.len() {
+            // SAFETY: it is a dictionary, and the key and the value are alive.
+            if unsafe { ffi::PyDict_SetItem(kwargs.as_ptr(), self.keyword(index).as_ptr(), self.get(index).as_ptr()) }
+                != 0
+            {
+                return Err(Raised);
+            }
+        }
+        Ok(Packed { args: self.tuple()?, kwargs })
+    }
+
+    /// Calls `callable` with them. It counts against the recursion limit only as a direct call would.
+    #[inline]
+    pub(crate) fn pass_to(self, callable: &Object) -> Result<Object, Raised> {
+        // SAFETY: the object is alive.
+        let Some(function) = (unsafe { vectorcall_of(callable.as_ptr()) }) else {
+            return self.pass_packed_to(callable);
+        };
+        // SAFETY: the arguments are as CPython gave them, and a call returns a new reference or raises.
+        unsafe {
+            Object::from_result(guarded::vectorcall(function, callable.as_ptr(), self.all, self.count, self.keywords))
+        }
+    }
+
+    #[inline(never)]
+    fn pass_packed_to(self, callable: &Object) -> Result<Object, Raised> {
+        let Packed { args, kwargs } = self.pack()?;
+        // SAFETY: they are a tuple and a dictionary, and a call returns a new reference or raises.
+        unsafe { Object::from_result(guarded::call_packed(callable.as_ptr(), args.as_ptr(), kwargs.as_ptr())) }
+    }
+}
+
+/// # Safety
+///
+/// The object must be alive.
+#[inline]
+unsafe fn vectorcall_of(callable: *mut ffi::PyObject) -> Option<ffi::vectorcallfunc> {
+    // SAFETY: by this flag a type promises that its instances have a function pointer, or null, at that offset.
+    unsafe {
+        let kind = ffi::Py_TYPE(callable);
+        if ffi::PyType_HasFeature(kind, ffi::Py_TPFLAGS_HAVE_VECTORCALL) == 0 {
+            return None;
+        }
+        *callable.byte_offset((*kind).tp_vectorcall_offset).cast()
     }
 }

@@ -65,3 +65,16 @@ pub(crate) unsafe fn make_type<'py, T>(
     // SAFETY: both lists are terminated, CPython copies them, and the result is a new reference to a type.
     unsafe { Ok(Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut spec))?.cast_into_unchecked()) }
 }
+
+/// The value of a `Py_tp_methods` slot, which is leaked.
+///
+/// Each method takes a tuple, since that is the one kind of call which always counts once against the recursion limit.
+pub(crate) fn method_table(methods: &[(&'static CStr, ffi::PyCFunction)]) -> *mut c_void {
+    let definitions = methods.iter().map(|&(name, function)| ffi::PyMethodDef {
+        ml_name: name.as_ptr(),
+        ml_meth: ffi::PyMethodDefPointer { PyCFunction: function },
+        ml_flags: ffi::METH_VARARGS | ffi::METH_COEXIST,
+        ml_doc: std::ptr::null(),
+    });
+    definitions.chain([ffi::PyMethodDef::zeroed()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
+}

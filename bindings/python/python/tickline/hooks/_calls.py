@@ -1,16 +1,11 @@
-"""Wraps a function in another of the same nature, which hands each call to an interceptor."""
+"""A call of a hooked function, as handlers and expressions see it."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, update_wrapper
-from types import ModuleType
+from collections.abc import Callable
+from functools import cache
 from typing import Any
-
-from .._forwarding import forwarding
-from .._imports import when_imported
 
 Function = Callable[..., Any]
 
@@ -59,69 +54,3 @@ class Call:
             except (TypeError, ValueError):
                 self._arguments = {}
         return self._arguments
-
-
-class Interceptor:
-    def wants(self, args: tuple[Any, ...]) -> bool:
-        """If not, the function is called directly."""
-        return True
-
-    def around(self, call: Call) -> AbstractContextManager[object, None]:
-        """Covers the whole call: of a coroutine or a generator, all its life."""
-        return nullcontext()
-
-    def run(self, call: Call) -> Any:
-        return call.function(*call.args, **call.kwargs)
-
-
-def intercept(function: Function, interceptor: Interceptor) -> Function:
-    wants, around, run = interceptor.wants, interceptor.around, interceptor.run
-
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        if _is_compiling() or not wants(args):
-            return function(*args, **kwargs)
-        with around(call := Call(function, args, kwargs)):
-            result = call.return_value = run(call)
-        return result
-
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        if not wants(args):
-            return await function(*args, **kwargs)
-        with around(call := Call(function, args, kwargs)):
-            result = call.return_value = await run(call)
-        return result
-
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        if _is_compiling() or not wants(args):
-            return (yield from function(*args, **kwargs))
-        with around(call := Call(function, args, kwargs)):
-            result = call.return_value = yield from run(call)
-        return result
-
-    @contextmanager
-    def begin_async_generator(*args: Any, **kwargs: Any) -> Generator[tuple[Any, Any], None, None]:
-        call = Call(function, args, kwargs) if wants(args) else None
-        with around(call) if call else nullcontext():
-            yield run(call) if call else function(*args, **kwargs), lambda resumption: resumption
-
-    wrapper: Function = plain
-    if inspect.iscoroutinefunction(function):
-        wrapper = coroutine
-    elif inspect.isgeneratorfunction(function):
-        wrapper = generator
-    elif inspect.isasyncgenfunction(function):
-        wrapper = forwarding(begin_async_generator)
-    # torch.compile keeps its results by code object, and gives up on one that has too many.
-    wrapper.__code__ = wrapper.__code__.replace()
-    return update_wrapper(wrapper, function)
-
-
-_is_compiling: Callable[[], bool] = bool
-
-
-def _step_aside_for_torch_compile(torch: ModuleType) -> None:
-    global _is_compiling
-    _is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", _is_compiling)
-
-
-when_imported("torch", _step_aside_for_torch_compile)

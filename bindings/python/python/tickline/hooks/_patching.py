@@ -10,10 +10,12 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, cast
 
 from .._imports import matches
+from .._natures import is_wrapper
+from .._wrapping import own_attributes
 from ._calls import Function
 from ._file import Hook
-from ._interceptors import hooked
 from ._problems import HookError, Reporting
+from ._routing import hooked
 
 _HOOKS = "_tickline_hooks"
 """A wrapper's attribute: its hooks, each with the classes that it is limited to."""
@@ -82,15 +84,11 @@ def _patch_method(hook: Hook, holder: type, name: str, named: type) -> None:
 
 def _patch_function(hook: Hook, module: ModuleType, name: str) -> None:
     function = getattr(module, name)
-    if hook in getattr(function, _HOOKS, ()):
+    if hook in _hooks_of(function):
         return
     if _is_pickled_as_global(function):
         wrapper = _wrap(hook, _copy(function) if type(function) is FunctionType else function)
-        # A reference that is out of reach, such as one in a registry, must still pickle. Pickle finds a function by
-        # this name, and the old one now leads to the wrapper.
-        vars(wrapper).setdefault("_unhooked", function)
-        if vars(wrapper)["_unhooked"] is function:
-            function.__qualname__ += "._unhooked"
+        _keep_picklable(function, wrapper)
     else:
         wrapper = _wrap(hook, function)
     setattr(module, name, wrapper)
@@ -102,6 +100,18 @@ def _is_pickled_as_global(function: object) -> bool:
     return found is function and hasattr(function, "__dict__")
 
 
+def _keep_picklable(function: Function, wrapper: Function) -> None:
+    """A reference that is out of reach, such as one in a registry, must still pickle, but its name now leads to the wrapper."""
+    if hasattr(function, "_unhooked"):
+        return
+    name = function.__qualname__
+    own_attributes(wrapper).update(_unhooked=function, __qualname__=name)
+    if is_wrapper(function):
+        own_attributes(function)["__qualname__"] = f"{name}._unhooked"
+    else:
+        function.__qualname__ = f"{name}._unhooked"
+
+
 def _copy(function: FunctionType) -> FunctionType:
     """It keeps the name that error messages show."""
     copy = FunctionType(
@@ -109,6 +119,9 @@ def _copy(function: FunctionType) -> FunctionType:
     )
     for name in (*WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
         setattr(copy, name, getattr(function, name))
+    # From Python 3.14 on, the loop copies only annotations that are evaluated lazily.
+    if getattr(function, "__annotate__", None) is None:
+        copy.__annotations__ = function.__annotations__
     return copy
 
 
@@ -125,16 +138,17 @@ def _wrap(hook: Hook, function: Any, named: type | None = None, holder: type | N
     """`named` is the class in the symbol, and `holder` the one that defines the method."""
     if not (inspect.isroutine(function) or hasattr(function, "__wrapped__")) or isinstance(function, type):
         raise HookError(f"it is a {type(function).__name__}, not a function")
-    hooks: dict[Hook, set[type] | None] = getattr(function, _HOOKS, {})
+    hooks = _hooks_of(function)
     if hook in hooks:
         if (classes := hooks[hook]) and named:
             classes.add(named)
         return cast(Function, function)
     classes = {named} if named and named is not holder else None
     wrapper = hooked(function, hook, classes)
-    # Such as an `lru_cache`'s `cache_clear`.
-    for name in dir(function):
-        if not name.startswith("_") and not hasattr(wrapper, name):
-            setattr(wrapper, name, getattr(function, name))
-    setattr(wrapper, _HOOKS, hooks | {hook: classes})
+    own_attributes(wrapper)[_HOOKS] = hooks | {hook: classes}
     return wrapper
+
+
+def _hooks_of(function: Function) -> dict[Hook, set[type] | None]:
+    """Those beneath another decorator count too."""
+    return getattr(inspect.unwrap(function, stop=lambda layer: hasattr(layer, _HOOKS)), _HOOKS, {})

@@ -1,0 +1,118 @@
+"""Puts a native wrapper in a function's place. A mark says what the wrapper does at each call.
+
+The wrapper has no state but a few attributes of its own. All others are read from the function, and written to it.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from . import _native, _pickling
+from ._natures import binds, code_of, nature_of
+from ._relay import relay_to
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    from ._native import Level, Nature
+
+    Function = Callable[..., Any]
+    Outline = TypeVar("Outline", bound=Function)
+    Args = tuple[Any, ...]
+    Kwargs = dict[str, Any]
+    End = Callable[[Any, BaseException | None], None]
+    """Takes what the work returned, and the exception that it raised."""
+
+
+class Timed(NamedTuple):
+    """Records a span. If that is being recorded, `fields` is called at its end, with what the work returned."""
+
+    name: str
+    domain: str
+    level: Level
+    file: str
+    line: int
+    fields: Callable[[Args, Kwargs, Any], tuple[tuple[str, object], ...]] | None
+
+
+class Handled(NamedTuple):
+    """Calls `begin` when the work begins, and what that returns when it ends. Unless `always`, only while recording."""
+
+    begin: Callable[[Args, Kwargs], End | None]
+    always: bool
+
+
+class Routed(NamedTuple):
+    """Calls what `route` returns, if anything, in the function's place. Unless `always`, only while recording."""
+
+    route: Callable[[Args], Function | None]
+    always: bool
+
+
+def timed(
+    function: Function,
+    name: str,
+    domain: str,
+    level: Level,
+    fields: Callable[[Args, Kwargs, Any], tuple[tuple[str, object], ...]] | None = None,
+) -> Function:
+    code = code_of(function)
+    file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+    return wrap(function, Timed(name, domain, level, file, line, fields))
+
+
+def wrap(function: Function, mark: Timed | Handled | Routed) -> Function:
+    return _make(mark, nature_of(function), function)
+
+
+def _make(mark: Timed | Handled | Routed, nature: Nature, function: Function) -> Function:
+    """Unpickling calls it too, perhaps before the function has the attributes that its nature was found from."""
+    wrapper = _native.wrap(function, mark, nature, binds(function))
+    _complete(wrapper, function, partial(_make, mark, nature))
+    # Starlette and others look at an object's `__call__` to see whether they are to await it.
+    if nature != "plain" and code_of(type(function).__call__):
+        own_attributes(wrapper)["__call__"] = _make(mark, nature, function.__call__)  # type: ignore[operator]
+    return wrapper
+
+
+def implement(outline: Outline) -> Outline:
+    """The native function of the same name, which passes for `outline`."""
+    wrapper = _native.implement(outline)
+    _complete(wrapper, outline, implement)
+    return wrapper
+
+
+def own_attributes(wrapper: Function) -> dict[str, Any]:
+    """They hide the function's, and `functools.wraps` does not copy them."""
+    attributes: dict[str, Any] = object.__getattribute__(wrapper, "__dict__")
+    return attributes
+
+
+def _complete(wrapper: Function, function: Function, remake: Callable[[Function], Function]) -> None:
+    attributes = own_attributes(wrapper)
+    attributes.update(
+        __wrapped__=getattr(function, "__wrapped__", function),
+        _tickline_original=function,
+        # The native code asks for these three.
+        _tickline_relay=relay_to(function),
+        _tickline_reduce=partial(_pickling.reduce, remake, function),
+        _tickline_set_name=_set_name,
+    )
+    # What `torch.compile` has made has this, and torch looks for it with `inspect.getattr_static`.
+    if inlined := getattr(function, "_torchdynamo_inline", None):
+        attributes["_torchdynamo_inline"] = inlined
+
+
+def _set_name(wrapper: Function, arguments: tuple[type, str]) -> None:
+    owner, name = arguments
+    # Python binds these to the class unasked, but only if they are real functions.
+    if name in ("__init_subclass__", "__class_getitem__"):
+        type.__setattr__(owner, name, classmethod(wrapper))
+    elif name == "__new__":
+        type.__setattr__(owner, name, staticmethod(wrapper))
+    function = own_attributes(wrapper)["_tickline_original"]
+    if set_name := getattr(function, "__set_name__", None):
+        set_name(owner, name)

@@ -1,0 +1,99 @@
+//! The memory of a wrapper.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::offset_of;
+
+use pyo3::ffi;
+
+use super::mark::{Mark, Nature};
+use crate::cpython::object::{self, Object, Raised};
+
+#[repr(C)]
+pub(super) struct Instance {
+    base: ffi::PyObject,
+    call: ffi::vectorcallfunc,
+    /// A dictionary of the few attributes that are not the original's, which CPython makes when it is first asked for.
+    own_attributes: Option<Object>,
+    weak_references: *mut ffi::PyObject,
+    wrapper: Wrapper,
+}
+
+/// The part of an instance that never changes.
+pub(super) struct Wrapper {
+    pub(super) original: Object,
+    pub(super) mark: Mark,
+    pub(super) nature: Nature,
+}
+
+pub(super) const OFFSETS: &[(&CStr, usize)] = &[
+    (c"__vectorcalloffset__", offset_of!(Instance, call)),
+    (c"__dictoffset__", offset_of!(Instance, own_attributes)),
+    (c"__weaklistoffset__", offset_of!(Instance, weak_references)),
+];
+
+impl Wrapper {
+    /// # Safety
+    ///
+    /// `kind` must be a type of `Instance`s, and `call` a vectorcall that takes one.
+    pub(super) unsafe fn into_object(
+        self,
+        kind: *mut ffi::PyTypeObject,
+        call: ffi::vectorcallfunc,
+    ) -> Result<Object, Raised> {
+        // SAFETY: the new object is a zeroed `Instance`, and no code sees it before its fields are written.
+        unsafe {
+            let object = Object::from_result(ffi::PyType_GenericAlloc(kind, 0))?;
+            let this = object.as_ptr().cast::<Instance>();
+            (&raw mut (*this).call).write(call);
+            (&raw mut (*this).wrapper).write(self);
+            Ok(object)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// It must be an `Instance` that outlives the result.
+    #[inline]
+    pub(super) unsafe fn of<'a>(this: *mut ffi::PyObject) -> &'a Self {
+        // SAFETY: as the caller says.
+        unsafe { &(*this.cast::<Instance>()).wrapper }
+    }
+}
+
+/// # Safety
+///
+/// It must be an `Instance`, and `name` a `str`.
+pub(super) unsafe fn own_attribute(this: *mut ffi::PyObject, name: *mut ffi::PyObject) -> Option<Object> {
+    // SAFETY: as the caller says. The item is null or borrowed from the dictionary.
+    unsafe {
+        let attributes = (*this.cast::<Instance>()).own_attributes.as_ref()?.as_ptr();
+        let value = ffi::PyDict_GetItem(attributes, name);
+        (!value.is_null()).then(|| Object::from_borrowed(value))
+    }
+}
+
+/// There is no `tp_clear`: a cycle through a wrapper also runs through a dictionary or a function, which have one.
+pub(super) unsafe extern "C" fn traverse(
+    this: *mut ffi::PyObject,
+    visit: ffi::visitproc,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: the collector calls with an `Instance`, and runs no Python code meanwhile.
+    unsafe {
+        let Instance { own_attributes, wrapper, .. } = &*this.cast();
+        let held = [Some(&wrapper.original), wrapper.mark.callback(), own_attributes.as_ref()];
+        object::traverse(this, held.into_iter().flatten(), visit, argument)
+    }
+}
+
+pub(super) unsafe extern "C" fn free(this: *mut ffi::PyObject) {
+    // SAFETY: CPython calls once, with the GIL, for an `Instance` that nothing refers to.
+    unsafe {
+        let kind = ffi::Py_TYPE(this);
+        ffi::PyObject_GC_UnTrack(this.cast());
+        ffi::PyObject_ClearWeakRefs(this);
+        this.cast::<Instance>().drop_in_place();
+        ffi::PyObject_GC_Del(this.cast());
+        ffi::Py_DECREF(kind.cast());
+    }
+}
