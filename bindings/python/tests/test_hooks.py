@@ -56,12 +56,18 @@ def test_every_form_of_expression(program: Program) -> None:
         "this | attr mode.value": 1,
         "this.mode": "FAST",
         "this.shape": "[2, 3]",
+        "this | attr tokens | str": "{'r1': 3, 2: [4, 5], 'deep': {'er': dict}}",
+        "str(this.finished)": "{'r1'}",
+        "str(this.none_finished)": "set()",
+        "str(this.many)": f"{{{', '.join(map(str, range(64)))}, …}}",
         "this.absent | attr size | len": None,
     }
     module = """
         import enum
         class Engine:
             waiting, name, shape, absent = [1, 2], "llama", (2, 3), None
+            tokens = {"r1": 3, 2: [4, 5], "deep": {"er": {}}}
+            finished, none_finished, many = {"r1"}, frozenset(), set(range(65))
             mode = enum.Enum("Mode", "FAST").FAST
             def step(self, input_ids, top_k=5, **kwargs): return [7, 8, 9]
     """
@@ -89,9 +95,9 @@ def test_expressions_leave_tensors_and_tables_alone(program: Program) -> None:
             def __len__(self): return 4
             def wait(self): print("waited"); return 0
             __repr__ = __str__ = __float__ = __int__ = __bool__ = __index__ = item = wait
-        def f(x, table): return [x]
+        def f(x, table): table["held"] = {x}; return [x]
     """
-    texts = ["x", "str(x)", "return | str", "x.shape[0]", "len(x)"]
+    texts = ["x", "str(x)", "return | str", "x.shape[0]", "len(x)", "str(table)"]
     failing = ["int(x)", "float(x)", "x | bool", "return[x]", "return[:x]", "table['new']", "unknown"]
     main = """
         import collections, engine
@@ -100,9 +106,9 @@ def test_expressions_leave_tensors_and_tables_alone(program: Program) -> None:
         print(len(table))
     """
     result = run(program, expressions("engine:f", texts + failing), module, main)
-    assert result.stdout == "0\n"
+    assert result.stdout == "1\n"
     args = result.trace.all("f")[0]["args"]
-    assert [args[f"a{index}"] for index in range(5)] == ["Tensor", "Tensor", "[Tensor]", 4, 4]
+    assert [args[f"a{index}"] for index in range(6)] == ["Tensor", "Tensor", "[Tensor]", 4, 4, "{'held': {Tensor}}"]
     assert len(problems(result)) == len(failing)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from itertools import islice
 from numbers import Number
 from operator import attrgetter
 from pathlib import PurePath
@@ -21,6 +22,7 @@ _NOT_PYTHON = re.compile(
     r"""(?P<text>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?<![.\w])return\b|\|\s*attr\s+(?P<name>[\w.]+)"""
 )
 _MOST_ITEMS = 64
+_MOST_DEPTH = 2
 _DESCRIPTIONS = {"torch.dtype", "torch.device", "numpy.bool", "numpy.bool_", "uuid.UUID"}
 
 
@@ -138,11 +140,30 @@ def _truth(value: object) -> bool:
     return bool(_on_host(value) if hasattr(type(value), "__bool__") else value)
 
 
-def _text(value: object) -> str:
+def _text(value: object, depth: int = 0) -> str:
+    """As `str` gives it, except that what is not known to be on the host shows as its type's name."""
+    if _is_on_host(value):
+        return str(value)
+    if depth == _MOST_DEPTH:
+        return type(value).__name__
     if isinstance(value, list | tuple):
-        items = [str(it) if _is_on_host(it) else type(it).__name__ for it in value[:_MOST_ITEMS]]
-        return f"[{', '.join(items + ['…'] * (len(value) > _MOST_ITEMS))}]"
-    return str(value) if _is_on_host(value) else type(value).__name__
+        return f"[{_listed((_text(item, depth + 1) for item in value[:_MOST_ITEMS]), len(value))}]"
+    if isinstance(value, dict):
+        pairs = list(islice(value.items(), _MOST_ITEMS))
+        texts = (f"{_quoted(key, depth + 1)}: {_quoted(item, depth + 1)}" for key, item in pairs)
+        return f"{{{_listed(texts, len(value))}}}"
+    if isinstance(value, set | frozenset):
+        items = list(islice(value, _MOST_ITEMS))
+        return f"{{{_listed((_quoted(item, depth + 1) for item in items), len(value))}}}" if items else "set()"
+    return type(value).__name__
+
+
+def _quoted(value: object, depth: int) -> str:
+    return repr(value) if type(value) is str else _text(value, depth)
+
+
+def _listed(texts: Iterable[str], count: int) -> str:
+    return ", ".join(texts) + (", …" if count > _MOST_ITEMS else "")
 
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
