@@ -16,3 +16,19 @@ def test_the_readme_example_runs_under_the_installed_command(program):
         " ".join(["decode(forward send)"] * 8),
     ]
     assert "TTFT" in program.call(command, "report").stdout
+
+
+def test_without_the_gil_it_refuses_in_one_line_and_the_program_goes_on(program):
+    # `site` is run by hand, once the interpreter looks like a free-threaded one.
+    source = """
+        import site, sys
+        sys._is_gil_enabled = lambda: False
+        site.main()
+        try: import tickline
+        except ImportError as error: print(error)
+        print("tickline._native" in sys.modules)
+    """
+    done = program.call(sys.executable, "-S", program.write("main.py", source), TICKLINE_RUN="1")
+    refusal, is_loaded = done.stdout.splitlines()
+    assert "needs the GIL" in refusal and is_loaded == "False"
+    assert done.stderr == f"tickline: hooks are off: {refusal}\n"

@@ -3,6 +3,14 @@
 Mark the code, run it with `TICKLINE=1`, and open the `chrome_tracing.json` whose path it prints.
 """
 
+import sys
+
+# This comes before the native module, since loading that would switch the GIL on for the whole program.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise ImportError(
+        "Tickline needs the GIL, which is disabled in this interpreter; set PYTHON_GIL=1 or use another Python"
+    )
+
 from . import _process, _torch  # noqa: F401 (the native code calls it, and must not have to import it)
 from ._calls import counter, device_span, event, span, step
 from ._decorator import profile_span
