@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+    Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
+    """A function that makes the wrapper again, and its arguments."""
 
-def reduce(remake: Callable[[Any], Any], function: object, wrapper: object) -> str | tuple[Any, ...]:
-    """By name where that leads to the wrapper. Otherwise the pickler gets the function, and `remake` marks it again."""
+
+def reduce(recipe: Recipe, wrapper: object) -> str | Recipe:
+    """By name where that leads to the wrapper. Otherwise by the recipe, which holds the function and its mark."""
     module, name = getattr(wrapper, "__module__", None), getattr(wrapper, "__qualname__", None)
     if module and name and _find(module, name) is wrapper and not _is_sent_by_value(module, sys._getframe().f_back):
         return str(name)
-    return remake, (function,)
+    return recipe
 
 
 def _find(module: str, name: str) -> object:

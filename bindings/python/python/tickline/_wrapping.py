@@ -65,23 +65,23 @@ def timed(
 
 
 def wrap(function: Function, mark: Timed | Handled | Routed) -> Function:
-    return _make(mark, nature_of(function), function)
+    return _make(function, mark, nature_of(function))
 
 
-def _make(mark: Timed | Handled | Routed, nature: Nature, function: Function) -> Function:
+def _make(function: Function, mark: Timed | Handled | Routed, nature: Nature) -> Function:
     """Unpickling calls it too, perhaps before the function has the attributes that its nature was found from."""
     wrapper = _native.wrap(function, mark, nature, binds(function))
-    _complete(wrapper, function, partial(_make, mark, nature))
+    _complete(wrapper, function, (_make, (function, mark, nature)))
     # Starlette and others look at an object's `__call__` to see whether they are to await it.
     if nature != "plain" and code_of(type(function).__call__):
-        own_attributes(wrapper)["__call__"] = _make(mark, nature, function.__call__)  # type: ignore[operator]
+        own_attributes(wrapper)["__call__"] = _make(function.__call__, mark, nature)  # type: ignore[operator]
     return wrapper
 
 
 def implement(outline: Outline) -> Outline:
     """The native function of the same name, which passes for `outline`."""
     wrapper = _native.implement(outline)
-    _complete(wrapper, outline, implement)
+    _complete(wrapper, outline, (implement, (outline,)))
     return wrapper
 
 
@@ -91,14 +91,14 @@ def own_attributes(wrapper: Function) -> dict[str, Any]:
     return attributes
 
 
-def _complete(wrapper: Function, function: Function, remake: Callable[[Function], Function]) -> None:
+def _complete(wrapper: Function, function: Function, recipe: _pickling.Recipe) -> None:
     attributes = own_attributes(wrapper)
     attributes.update(
         __wrapped__=getattr(function, "__wrapped__", function),
         _tickline_original=function,
         # The native code asks for these three.
         _tickline_relay=relay_to(function),
-        _tickline_reduce=partial(_pickling.reduce, remake, function),
+        _tickline_reduce=partial(_pickling.reduce, recipe),
         _tickline_set_name=_set_name,
     )
     # What `torch.compile` has made has this, and torch looks for it with `inspect.getattr_static`.

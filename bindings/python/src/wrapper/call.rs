@@ -129,7 +129,7 @@ fn after_return(
         if let Some(kind) = Kind::of(&value) {
             // One that the program holds elsewhere must keep its identity, and may be resumed past a proxy.
             if value.is_unique() && (nature == Nature::Delegating || kind.is_awaitable(&value)) {
-                return proxy::make(value, kind, Progress::Begun(timing.move_to_lane()));
+                return proxy::make(value, kind, Progress::Begun(timing.detach()));
             }
         } else if !matches!(timing, Timing::Handler(_)) && future::is_future(&value) {
             future::end_when_done(&value, timing)?;

@@ -25,7 +25,7 @@ pub(super) fn is_future(value: &Object) -> bool {
 
 pub(super) fn end_when_done(future: &Object, timing: Timing) -> Result<(), Raised> {
     let py = future.py();
-    let timing = timing.move_to_lane();
+    let timing = timing.detach();
     let watch = || {
         if ask(future, intern!(py, "done"))? {
             return timing.end(py, &outcome(future)?);

@@ -60,6 +60,11 @@ pub(super) enum Timing {
         span: FutureSpan,
         fields: Option<Pending>,
     },
+    /// It began on its thread and has left that. The recorder cannot make it the parent of what its resumptions do.
+    Detached {
+        span: FutureSpan,
+        fields: Option<Pending>,
+    },
     /// The function that tells a handler of the end.
     Handler(Object),
 }
@@ -107,11 +112,11 @@ impl Timing {
     }
 
     /// For work that goes on after its call has returned.
-    pub(super) fn move_to_lane(self) -> Self {
+    pub(super) fn detach(self) -> Self {
         let Self::Thread { span, fields } = self else { return self };
-        // A future's span would begin anew at its first resumption. One that has been detached before keeps its start.
+        // Detaching keeps its start. It is then held as a future's span only because that can end as cancelled.
         std::mem::forget(bindings::into_guard(span).detach());
-        Self::Lane { span: bindings::into_guard(span).into(), fields }
+        Self::Detached { span: bindings::into_guard(span).into(), fields }
     }
 
     pub(super) fn end(self, py: Python<'_>, outcome: &Outcome) -> Result<(), Raised> {
@@ -126,7 +131,7 @@ impl Timing {
                 bindings::end(span);
                 recorded
             }
-            Self::Lane { span, fields } => {
+            Self::Lane { span, fields } | Self::Detached { span, fields } => {
                 let failure = exception.filter(|exception| !is_cancellation(exception));
                 let recorded = record_fields(fields, returned, failure, |key, value| span.record(key, value));
                 // One that is only dropped counts as cancelled.
@@ -142,7 +147,9 @@ impl Timing {
     /// For the garbage collector.
     pub(super) fn held(&self) -> [Option<&Object>; 3] {
         match self {
-            Self::Thread { fields, .. } | Self::Lane { fields, .. } => fields.as_ref().map_or([None; 3], Pending::held),
+            Self::Thread { fields, .. } | Self::Lane { fields, .. } | Self::Detached { fields, .. } => {
+                fields.as_ref().map_or([None; 3], Pending::held)
+            }
             Self::Handler(end) => [Some(end), None, None],
         }
     }
