@@ -112,7 +112,7 @@ impl Activation {
         if let Guard::Step(step) = self.guard.as_deref()? { Some(step.handle()) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(self, py: Python<'_>) {
         if self.id == 0 && self.guard.is_none() {
             return;

@@ -80,13 +80,13 @@ pub(crate) fn level(name: &str) -> PyResult<Level> {
         .map_err(|accepted| PyValueError::new_err(format!("the level must be {accepted}, not {name:?}")))
 }
 
-#[inline]
+#[inline(always)]
 fn objects(arguments: Arguments<'_, '_>, [domain, level, _]: [usize; 3]) -> [*mut ffi::PyObject; 4] {
     let option = |index| if index == 0 { null_mut() } else { arguments.get(index).as_ptr() };
     [arguments.get(0).as_ptr(), arguments.keywords, option(domain), option(level)]
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn find(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     if arguments.positional() != form.positional() {
         return Err(miscounted(form));
@@ -159,10 +159,15 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
     let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
         let key = (form, level as u8, [&[domain], name.as_slice(), keys].concat().join("\0"));
-        if known.len() >= most {
-            return known.get(&key).copied();
+        if let Some(&site) = known.get(&key) {
+            return Some(site);
         }
-        Some(*known.entry(key).or_insert_with(|| bindings::site(form.kind(), name, domain, level, ("", 0), keys)))
+        if known.len() >= most {
+            return None;
+        }
+        let site = bindings::site(form.kind(), name, domain, level, ("", 0), keys);
+        known.insert(key, site);
+        Some(site)
     };
     let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
     let named = if keys.len() <= MAX_KEYS { site(MAX_NAMED, Some(&name), &domain, &keys) } else { None };
@@ -194,10 +199,19 @@ impl Shape {
         if self.is_general {
             values.reset(own_text(arguments.get(0)).as_deref());
         }
-        let first = if form == Form::Counter { 1 } else { arguments.positional() };
-        for index in (first..arguments.len()).filter(|index| !self.options.contains(index)) {
-            let key = (self.is_general && index >= arguments.positional()).then(|| own_text(arguments.keyword(index)));
-            with_value(&arguments.get(index), |value| values.push(key.flatten().as_deref(), value));
+        if form == Form::Counter {
+            with_value(&arguments.get(1), |value| values.push(None, value));
+        }
+        for index in arguments.positional()..arguments.len() {
+            if self.options.contains(&index) {
+                continue;
+            }
+            if self.is_general {
+                let key = own_text(arguments.keyword(index));
+                with_value(&arguments.get(index), |value| values.push(key.as_deref(), value));
+            } else {
+                with_value(&arguments.get(index), |value| values.push(None, value));
+            }
         }
     }
 }

@@ -148,7 +148,7 @@ impl State {
 /// # Safety
 ///
 /// It must be a `Span`.
-#[inline]
+#[inline(always)]
 unsafe fn find_own_activation(py: Python<'_>, span: *mut ffi::PyObject) {
     // SAFETY: as the caller says. The state is not borrowed while the task is looked up.
     unsafe {

@@ -1,6 +1,6 @@
 //! Which asyncio task is running.
 
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -15,7 +15,7 @@ use crate::cpython::gil::{GilCell, attached};
 #[derive(Clone, Copy)]
 struct Asyncio {
     /// By loop, the task that it is running. From Python 3.14 on there is no such table.
-    tasks: Option<*mut ffi::PyObject>,
+    tasks: Option<NonNull<ffi::PyObject>>,
     running_loop: *mut ffi::PyObject,
     current_task: *mut ffi::PyObject,
 }
@@ -42,7 +42,7 @@ pub(super) fn find(modules: &Bound<'_, PyDict>) -> PyResult<()> {
     let asyncio = Asyncio {
         running_loop: module.getattr("_get_running_loop")?.into_ptr(),
         current_task: current_task.into_ptr(),
-        tasks: tasks.map(Bound::into_ptr),
+        tasks: tasks.and_then(|tasks| NonNull::new(tasks.into_ptr())),
     };
     // SAFETY: it is only stored to.
     unsafe { *ASYNCIO.get(modules.py()) = Some(asyncio) };
@@ -52,32 +52,39 @@ pub(super) fn find(modules: &Bound<'_, PyDict>) -> PyResult<()> {
 /// The task's address, or 0 outside any.
 #[inline]
 pub(super) fn current_task(py: Python<'_>) -> u64 {
-    let Some(asyncio) = get(py) else { return 0 };
-    // SAFETY: the dictionary is never freed.
-    let is_idle = asyncio.tasks.is_some_and(|tasks| unsafe { dictionary_size(tasks) } == 0);
-    if is_idle { 0 } else { running_task(py, asyncio) }
+    match get(py) {
+        None => 0,
+        Some(Asyncio { tasks: None, .. }) => ask_quietly(py),
+        // SAFETY: the dictionary is never freed.
+        Some(Asyncio { tasks: Some(tasks), .. }) if unsafe { dictionary_size(tasks.as_ptr()) } == 0 => 0,
+        Some(Asyncio { tasks: Some(tasks), .. }) => running_task(py, tasks),
+    }
 }
 
 #[inline(never)]
-fn running_task(py: Python<'_>, asyncio: Asyncio) -> u64 {
+fn running_task(py: Python<'_>, tasks: NonNull<ffi::PyObject>) -> u64 {
     // SAFETY: it is copied at once.
     let (thread, last) = unsafe { *LAST.get(py) };
     // Asking for the running loop is a system call up to Python 3.11.
-    if let Some(tasks) = asyncio.tasks
-        && thread == bindings::thread()
-    {
+    if thread == bindings::thread() {
         let (mut position, mut running, mut task) = (0, null_mut(), null_mut());
         // SAFETY: it is a dictionary, nothing changes it meanwhile, and the borrowed items are only compared.
-        while unsafe { ffi::PyDict_Next(tasks, &mut position, &mut running, &mut task) } != 0 {
+        while unsafe { ffi::PyDict_Next(tasks.as_ptr(), &mut position, &mut running, &mut task) } != 0 {
             if last == [running, task] {
                 return task.addr() as u64;
             }
         }
     }
-    exception::set_aside(py, || attached(py, |py| ask(py, asyncio).unwrap_or(0)))
+    ask_quietly(py)
 }
 
-fn ask(py: Python<'_>, asyncio: Asyncio) -> PyResult<u64> {
+#[inline(never)]
+fn ask_quietly(py: Python<'_>) -> u64 {
+    exception::set_aside(py, || attached(py, |py| ask(py).unwrap_or(0)))
+}
+
+fn ask(py: Python<'_>) -> PyResult<u64> {
+    let Some(asyncio) = get(py) else { return Ok(0) };
     // SAFETY: both are never freed.
     let (running_loop, current_task) =
         unsafe { (Borrowed::from_ptr(py, asyncio.running_loop), Borrowed::from_ptr(py, asyncio.current_task)) };

@@ -29,7 +29,6 @@ pub(super) fn is_loaded(py: Python<'_>) -> bool {
 }
 
 /// The greenlet's address, unless it is its thread's main one.
-#[inline(never)]
 pub(super) fn current(py: Python<'_>) -> Option<u64> {
     // SAFETY: it is cloned at once.
     let get_current = unsafe { GET_CURRENT.get(py) }.clone()?;

@@ -11,15 +11,20 @@ use crate::cpython::exception;
 use crate::cpython::gil::attached;
 
 /// Called before anything that depends on the current coroutine or its step. An exception may be set.
-#[inline]
+#[inline(always)]
 pub(crate) fn update(py: Python<'_>) {
-    let greenlet = if has_greenlets(py) { greenlet::current(py) } else { None };
+    let id = if has_greenlets(py) { greenlet_or_task(py) } else { asyncio::current_task(py) };
+    bindings::enter_coroutine(id);
+}
+
+#[inline(never)]
+fn greenlet_or_task(py: Python<'_>) -> u64 {
     let task = asyncio::current_task(py);
-    bindings::enter_coroutine(match greenlet {
+    match greenlet::current(py) {
         // An event loop may run inside a greenlet, and its tasks are still told apart.
         Some(greenlet) => (greenlet ^ task.rotate_left(24)) | bindings::OWN_STACK,
         None => task,
-    });
+    }
 }
 
 /// Whether the program has imported `greenlet`, so that any call may switch to another stack.

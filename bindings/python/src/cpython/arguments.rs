@@ -52,7 +52,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
 
     #[inline]
     pub(crate) fn get(self, index: usize) -> Borrowed<'a, 'py, PyAny> {
-        assert!(index < self.positional() || index < self.len());
+        assert!(index < self.len());
         // SAFETY: there are as many arguments as CPython says, and the caller keeps each alive.
         unsafe { Borrowed::from_ptr(self.py, *self.all.add(index)) }
     }
@@ -83,37 +83,21 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 
     /// Calls `callable` with them. It counts against the recursion limit only as a direct call would.
-    #[inline]
     pub(crate) fn pass_to(self, callable: &Object) -> Result<Object, Raised> {
-        // SAFETY: the object is alive.
-        let Some(function) = (unsafe { vectorcall_of(callable.as_ptr()) }) else {
-            return self.pass_packed_to(callable);
-        };
-        // SAFETY: the arguments are as CPython gave them, and a call returns a new reference or raises.
-        unsafe {
-            Object::from_result(guarded::vectorcall(function, callable.as_ptr(), self.all, self.count, self.keywords))
+        if let Some(function) = callable.vectorcall() {
+            // SAFETY: the arguments are as CPython gave them, and a call returns a new reference or raises.
+            return unsafe {
+                Object::from_result(guarded::vectorcall(
+                    function,
+                    callable.as_ptr(),
+                    self.all,
+                    self.count,
+                    self.keywords,
+                ))
+            };
         }
-    }
-
-    #[inline(never)]
-    fn pass_packed_to(self, callable: &Object) -> Result<Object, Raised> {
         let Packed { args, kwargs } = self.pack()?;
         // SAFETY: they are a tuple and a dictionary, and a call returns a new reference or raises.
         unsafe { Object::from_result(guarded::call_packed(callable.as_ptr(), args.as_ptr(), kwargs.as_ptr())) }
-    }
-}
-
-/// # Safety
-///
-/// The object must be alive.
-#[inline]
-unsafe fn vectorcall_of(callable: *mut ffi::PyObject) -> Option<ffi::vectorcallfunc> {
-    // SAFETY: by this flag a type promises that its instances have a function pointer, or null, at that offset.
-    unsafe {
-        let kind = ffi::Py_TYPE(callable);
-        if ffi::PyType_HasFeature(kind, ffi::Py_TPFLAGS_HAVE_VECTORCALL) == 0 {
-            return None;
-        }
-        *callable.byte_offset((*kind).tp_vectorcall_offset).cast()
     }
 }

@@ -117,6 +117,18 @@ impl Object {
         if status == 0 { Ok(()) } else { Err(Raised) }
     }
 
+    #[inline]
+    pub(crate) fn vectorcall(&self) -> Option<ffi::vectorcallfunc> {
+        // SAFETY: by this flag a type promises that its instances have a function pointer, or null, at that offset.
+        unsafe {
+            let kind = ffi::Py_TYPE(self.as_ptr());
+            if ffi::PyType_HasFeature(kind, ffi::Py_TPFLAGS_HAVE_VECTORCALL) == 0 {
+                return None;
+            }
+            *self.as_ptr().byte_offset((*kind).tp_vectorcall_offset).cast()
+        }
+    }
+
     pub(crate) fn call(&self, arguments: &[&Self]) -> Result<Self, Raised> {
         let arguments = Self::tuple(arguments.iter().map(|&argument| argument.clone()))?;
         // SAFETY: both objects are alive, and the second is a tuple.

@@ -13,6 +13,7 @@ use super::timing::{Plan, Timing, Track};
 use crate::activation;
 use crate::cpython::arguments::Arguments;
 use crate::cpython::exception::Exception;
+use crate::cpython::guarded;
 use crate::cpython::object::{Object, Raised, into_raw};
 
 pub(super) fn choose(wrapper: &Wrapper) -> ffi::vectorcallfunc {
@@ -22,32 +23,47 @@ pub(super) fn choose(wrapper: &Wrapper) -> ffi::vectorcallfunc {
     }
 }
 
-/// What `call_any` does for a plain span around a plain function, at less than half the cost.
+/// A shorter way through `call_any` for the usual call: a span without fields, around a plain function.
 unsafe extern "C" fn call_plain(
     this: *mut ffi::PyObject,
     all: *const *mut ffi::PyObject,
     count: usize,
     keywords: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
-    // SAFETY: this is the vectorcall of a wrapper, which the caller keeps alive.
-    let (wrapper, arguments) = unsafe { (Wrapper::of(this), Arguments::new(all, count, keywords)) };
-    let span = match wrapper.mark {
-        Mark::Timed { site, .. } => activation::begin(arguments.py, site, Values::NONE),
-        _ => 0,
-    };
-    let result = forward(&wrapper.original, arguments);
-    if span == 0 {
-        return into_raw(result);
-    }
-    match result {
-        Ok(value) if !may_be_awaitable(&value) => {
-            bindings::end(span);
-            value.into_ptr()
+    // SAFETY: this is the vectorcall of a wrapper, which the caller keeps alive, with arguments that suit any other.
+    unsafe {
+        let py = Python::assume_attached();
+        let Wrapper { original, mark, .. } = Wrapper::of(this);
+        if let Mark::Timed { site, .. } = mark
+            && let Some(function) = original.vectorcall()
+            && recursion::is_shallow(py)
+        {
+            let call_original = || guarded::vectorcall(function, original.as_ptr(), all, count, keywords);
+            if !site.is_open() {
+                return call_original();
+            }
+            activation::before_begin(py);
+            let span = bindings::begin(site, Values::NONE);
+            let result = call_original();
+            return if span == 0 { result } else { end_plain(py, span, Object::from_result(result)) };
         }
-        result => into_raw(after_return(arguments.py, Timing::Thread { span, fields: None }, Nature::Plain, result)),
+        call_any(this, all, count, keywords)
     }
 }
 
+#[inline]
+fn end_plain(py: Python<'_>, span: u64, result: Result<Object, Raised>) -> *mut ffi::PyObject {
+    match result {
+        Ok(value) if !may_be_awaitable(&value) => {
+            let value = value.into_ptr();
+            bindings::end(span);
+            value
+        }
+        result => into_raw(after_return(py, Timing::Thread { span, fields: None }, Nature::Plain, result)),
+    }
+}
+
+#[inline(never)]
 unsafe extern "C" fn call_any(
     this: *mut ffi::PyObject,
     all: *const *mut ffi::PyObject,
@@ -81,9 +97,8 @@ fn call(wrapper: &Wrapper, kind: *mut ffi::PyTypeObject, arguments: Arguments<'_
     after_return(py, timing, wrapper.nature, result)
 }
 
-#[inline]
 fn forward(callable: &Object, arguments: Arguments<'_, '_>) -> Result<Object, Raised> {
-    let overhead = || Overhead { methods: 0, enters_interpreter: is_python_code(callable) };
+    let overhead = Overhead { methods: 0, enters_interpreter: is_python_code(callable) };
     recursion::descend(arguments.py, overhead, || arguments.pass_to(callable))
 }
 

@@ -3,22 +3,31 @@
 //! From Python 3.11 on, a call from one Python function to another takes no C stack. One through a wrapper does, and it
 //! also counts against limits that the bare call is free of.
 
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+
 use pyo3::exceptions::PyRecursionError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::segment;
+use super::segment::{self, Bounds};
 use crate::coroutine;
 use crate::cpython::exception;
 use crate::cpython::gil::GilCell;
 use crate::cpython::object::Raised;
 
-/// So many nested calls take a few kilobytes, which any stack can spare.
-const UNCHECKED_DEPTH: usize = 16;
+/// Calls within so many bytes of stack below a thread's outermost marked call need no care.
+const SHALLOW_BYTES: usize = 32 << 10;
 
-/// The marked calls that are under way in all threads together. That is cheaper to count than each thread's, and no fewer.
-static DEPTH: GilCell<usize> = GilCell::new(0);
+/// The lowest address and the size of that stretch, for the thread that last made a call outside it. Reading this is
+/// cheaper than reading a thread-local.
+static SHALLOW: GilCell<(usize, usize)> = GilCell::new((0, 0));
+
+thread_local! {
+    /// The highest address at which the thread has made a marked call, on its own stack.
+    static OUTERMOST: Cell<usize> = const { Cell::new(0) };
+}
 
 /// What CPython counts for a marked call, and would not for the bare one.
 #[derive(Clone, Copy, Default)]
@@ -41,25 +50,30 @@ impl Overhead {
     }
 }
 
-/// Runs `work`, which may call marked code again. Raises `RecursionError` if the stack is nearly full and cannot grow.
 #[inline]
-pub(super) fn descend<T>(
-    py: Python<'_>,
-    overhead: impl FnOnce() -> Overhead,
-    work: impl FnOnce() -> Result<T, Raised>,
-) -> Result<T, Raised> {
-    // SAFETY: it is let go at once.
-    let depth = unsafe {
-        *DEPTH.get(py) += 1;
-        *DEPTH.get(py)
-    };
-    let result = if depth <= UNCHECKED_DEPTH { work() } else { descend_far(py, overhead(), work) };
-    // SAFETY: it is let go at once.
-    unsafe { *DEPTH.get(py) -= 1 };
-    result
+fn stack_address() -> usize {
+    let marker = MaybeUninit::<u8>::uninit();
+    marker.as_ptr().addr()
 }
 
-/// The same, for work that cannot raise, and so runs even on a stack that is nearly full.
+/// If so, a call may do without `descend`.
+#[inline]
+pub(super) fn is_shallow(py: Python<'_>) -> bool {
+    // SAFETY: it is copied at once.
+    let (low, size) = unsafe { *SHALLOW.get(py) };
+    stack_address().wrapping_sub(low) < size
+}
+
+/// Runs `work`, which may call marked code again. Raises `RecursionError` if the stack is nearly full and cannot grow.
+pub(super) fn descend<T>(
+    py: Python<'_>,
+    overhead: Overhead,
+    work: impl FnOnce() -> Result<T, Raised>,
+) -> Result<T, Raised> {
+    if overhead.methods == 0 && is_shallow(py) { work() } else { descend_far(py, overhead, work) }
+}
+
+/// As `descend`, for work that cannot raise, and so runs even on a stack that is nearly full.
 pub(super) fn descend_regardless(py: Python<'_>, work: impl FnOnce()) {
     let mut work = Some(work);
     let mut run = || {
@@ -68,7 +82,7 @@ pub(super) fn descend_regardless(py: Python<'_>, work: impl FnOnce()) {
         }
     };
     exception::set_aside(py, || {
-        let tried = descend(py, Overhead::default, || {
+        let tried = descend(py, Overhead::default(), || {
             run();
             Ok(())
         });
@@ -99,12 +113,15 @@ fn descend_far<T>(py: Python<'_>, overhead: Overhead, work: impl FnOnce() -> Res
 }
 
 fn with_enough_stack<T>(py: Python<'_>, mut work: impl FnOnce() -> Result<T, Raised>) -> Result<T, Raised> {
-    let marker = 0_u8;
-    let here = std::ptr::from_ref(&marker).addr();
+    let here = stack_address();
     // An address outside the bounds is on a stack that another library has made.
-    let Some(stack) = segment::current().filter(|stack| (stack.low..stack.limit).contains(&here)) else {
+    let Some(stack) = segment::current().filter(|stack| (stack.low..stack.high).contains(&here)) else { return work() };
+    if here >= stack.limit {
+        if !segment::is_in_use() {
+            move_shallow_stretch(py, here, stack);
+        }
         return work();
-    };
+    }
     // A greenlet is switched by copying one range of the thread's stack, which a second segment would split.
     if !coroutine::has_greenlets(py) {
         match segment::run(py, work) {
@@ -116,4 +133,15 @@ fn with_enough_stack<T>(py: Python<'_>, mut work: impl FnOnce() -> Result<T, Rai
         return Err(exception::raise::<PyRecursionError>(py, c"the thread's stack is too small for this recursion"));
     }
     work()
+}
+
+fn move_shallow_stretch(py: Python<'_>, here: usize, stack: Bounds) {
+    /// More than our own frames take, between the caller's check and this one.
+    const FRAMES_BYTES: usize = 2048;
+
+    let high = OUTERMOST.get().max(here + FRAMES_BYTES).min(stack.high);
+    OUTERMOST.set(high);
+    let low = (high - SHALLOW_BYTES).max(stack.limit);
+    // SAFETY: it is only stored to.
+    unsafe { *SHALLOW.get(py) = (low, high - low) };
 }

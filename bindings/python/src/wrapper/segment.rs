@@ -32,6 +32,10 @@ pub(super) fn current() -> Option<Bounds> {
     SEGMENT.get().or_else(|| THREAD.with(|bounds| *bounds))
 }
 
+pub(super) fn is_in_use() -> bool {
+    SEGMENT.get().is_some()
+}
+
 /// Runs `work` on a new segment. Gives it back if there is no memory, or if the interpreter cannot be told of the segment.
 pub(super) fn run<T, F: FnOnce() -> T>(py: Python<'_>, work: F) -> Result<T, F> {
     let Some(protection) = Protection::get(py) else { return Err(work) };

@@ -62,7 +62,7 @@ impl Proxy {
     fn pass_on(&self, resumption: Resumption<'_>) -> Result<Resumed, Raised> {
         let (real, py) = (&self.real, self.real.py());
         // Where the real object is a proxy too, that accounts for its own overhead.
-        let overhead = || match resumption {
+        let overhead = match resumption {
             Resumption::Send { by_method, .. } => {
                 Overhead { methods: by_method.into(), enters_interpreter: !is_proxy(real) }
             }
