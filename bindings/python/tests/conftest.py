@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("marks")
+
 REPOSITORY = Path(__file__).parents[3]
 
 

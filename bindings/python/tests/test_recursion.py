@@ -1,6 +1,7 @@
 """Recursion that works bare works marked."""
 
-from marks import each_mark, run, run_as_bare
+import pytest
+from marks import each_mark, run
 
 RECURSIONS = """
     import sys, threading, types
@@ -48,9 +49,13 @@ def test_the_recursion_limit_is_met_at_the_same_depth(program, mark):
     sys.setrecursionlimit(200)
     print(deepest(plain), deepest(Tree().method), deepest(lambda depth: finish(drain(depth), ENDS[0])))
     for function in generator, coroutine:
-        print([deepest(lambda depth: finish(function(depth), end)) for end in ENDS])
+        print(*[deepest(lambda depth: finish(function(depth), end)) for end in ENDS])
     """
-    run_as_bare(program, mark, RECURSIONS + source)
+    bare, marked = (
+        [int(depth) for depth in run(program, it, RECURSIONS + source).stdout.split()] for it in ("bare", mark)
+    )
+    # Whether CPython checks the limit as it resumes a generator depends on how it has optimised the caller.
+    assert marked[:2] == bare[:2] and marked[2:] == pytest.approx(bare[2:], abs=1)
 
 
 @each_mark

@@ -268,6 +268,7 @@ def test_torch_compile_traces_each_way_of_calling_a_function_with_defaults(progr
         import contextlib, functools, torch
         @mark
         def scaled(x, by=2, *, plus=0): return x * by + plus
+        scaled.tag = 5
         @mark
         def items(x, count=2): yield from [x] * count
         @mark
@@ -292,7 +293,7 @@ def test_torch_compile_traces_each_way_of_calling_a_function_with_defaults(progr
             @mark
             def forward(self, x, plus=1):
                 with lease() as slot:
-                    x = sum(items(super().forward(x))) + slot + plus
+                    x = sum(items(super().forward(x))) + slot + plus + scaled.tag
                 return self.of_class(x) + self.size + cached() + compiled(x) + torch.vmap(scaled)(x)
 
         graphs, x = [], torch.arange(4.0)

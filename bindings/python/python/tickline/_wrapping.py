@@ -87,23 +87,19 @@ def implement(outline: Outline) -> Outline:
 
 def own_attributes(wrapper: Function) -> dict[str, Any]:
     """They hide the function's, and `functools.wraps` does not copy them."""
-    attributes: dict[str, Any] = object.__getattribute__(wrapper, "__dict__")
+    attributes: dict[str, Any] = wrapper._tickline_attributes  # type: ignore[attr-defined]
     return attributes
 
 
 def _complete(wrapper: Function, function: Function, recipe: _pickling.Recipe) -> None:
-    attributes = own_attributes(wrapper)
-    attributes.update(
+    own_attributes(wrapper).update(
         __wrapped__=getattr(function, "__wrapped__", function),
         _tickline_original=function,
-        # The native code asks for these three.
+        # The native code asks for the rest.
         _tickline_relay=relay_to(function),
         _tickline_reduce=partial(_pickling.reduce, recipe),
         _tickline_set_name=_set_name,
     )
-    # What `torch.compile` has made has this, and torch looks for it with `inspect.getattr_static`.
-    if inlined := getattr(function, "_torchdynamo_inline", None):
-        attributes["_torchdynamo_inline"] = inlined
 
 
 def _set_name(wrapper: Function, arguments: tuple[type, str]) -> None:

@@ -21,11 +21,6 @@ pub(super) fn wrapper_type(py: Python<'_>, binds: bool) -> PyResult<*mut ffi::Py
 }
 
 fn define(py: Python<'_>, binds: bool) -> PyResult<Py<PyType>> {
-    // Only `object.__getattribute__` reaches this. To all others, `__dict__` is the original's.
-    let own_attributes = Box::leak(Box::new([
-        ffi::PyGetSetDef { name: c"__dict__".as_ptr(), get: Some(ffi::PyObject_GenericGetDict), ..Default::default() },
-        ffi::PyGetSetDef::default(),
-    ]));
     let mut name = c"tickline.callable";
     let mut flags = ffi::Py_TPFLAGS_HAVE_GC | ffi::Py_TPFLAGS_HAVE_VECTORCALL;
     let mut methods: Vec<(&CStr, ffi::PyCFunction)> = vec![(c"__reduce__", reduce), (c"__reduce_ex__", reduce)];
@@ -36,7 +31,7 @@ fn define(py: Python<'_>, binds: bool) -> PyResult<Py<PyType>> {
         (ffi::Py_tp_repr, show as _),
         (ffi::Py_tp_traverse, instance::traverse as _),
         (ffi::Py_tp_dealloc, instance::free as _),
-        (ffi::Py_tp_getset, own_attributes.as_mut_ptr().cast()),
+        (ffi::Py_tp_getset, getters(binds)),
     ];
     if binds {
         name = c"tickline.function";
@@ -53,16 +48,38 @@ fn define(py: Python<'_>, binds: bool) -> PyResult<Py<PyType>> {
     unsafe { make_type::<Instance>(py, name, flags, instance::OFFSETS, &slots) }.map(Bound::unbind)
 }
 
+/// `torch.compile` reads a function's attributes with `inspect.getattr_static`, which bypasses `attribute`. It finds these
+/// where it would on a function, in the type.
+fn getters(binds: bool) -> *mut c_void {
+    unsafe extern "C" fn get(this: *mut PyObject, name: *mut c_void) -> *mut PyObject {
+        // SAFETY: CPython calls with the GIL, a wrapper, and the name that was given below.
+        unsafe { ffi::PyObject_GetAttrString(this, name.cast()) }
+    }
+
+    let names: &[&CStr] =
+        if binds { &[c"__dict__", c"__name__", c"__qualname__", c"__annotations__"] } else { &[c"__dict__"] };
+    let definitions = names.iter().map(|name| ffi::PyGetSetDef {
+        name: name.as_ptr(),
+        get: Some(get),
+        closure: name.as_ptr().cast_mut().cast(),
+        ..Default::default()
+    });
+    definitions.chain([ffi::PyGetSetDef::default()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
+}
+
 /// Who answers for an attribute.
 enum Source {
     Original,
     WrapperType,
+    /// The dictionary of them, for `_wrapping.py` to fill.
+    OwnAttributes,
     /// See `_relay.py`.
     Relay,
 }
 
 fn source(py: Python<'_>, name: &str, binds: bool) -> Source {
     match name {
+        "_tickline_attributes" => Source::OwnAttributes,
         "__call__" | "__reduce__" | "__reduce_ex__" => Source::WrapperType,
         "__get__" | "__deepcopy__" if binds => Source::WrapperType,
         // cloudpickle takes apart whatever claims to be a function, and would rebuild it without the mark. Told the real
@@ -105,6 +122,7 @@ unsafe extern "C" fn attribute(this: *mut PyObject, name: *mut PyObject) -> *mut
         match source(py, &text(&Borrowed::from_ptr(py, name).cast_unchecked::<PyString>()), binds) {
             Source::Original => guarded::get_attribute(original.as_ptr(), name),
             Source::WrapperType => ffi::PyObject_GenericGetAttr(this, name),
+            Source::OwnAttributes => into_raw(instance::own_attributes(this)),
             Source::Relay => {
                 let relay = instance::own_attribute(this, intern!(py, "_tickline_relay").as_ptr());
                 guarded::get_attribute(relay.as_ref().unwrap_or(original).as_ptr(), name)

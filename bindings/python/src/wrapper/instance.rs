@@ -3,16 +3,21 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::offset_of;
 
-use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3::{ffi, intern};
 
 use super::mark::{Mark, Nature};
+use crate::cpython::exception;
 use crate::cpython::object::{self, Object, Raised};
 
 #[repr(C)]
 pub(super) struct Instance {
     base: ffi::PyObject,
     call: ffi::vectorcallfunc,
-    /// A dictionary of the few attributes that are not the original's, which CPython makes when it is first asked for.
+    /// The original's dictionary, if it has one, for native code that reads it directly.
+    shared_attributes: Option<Object>,
+    /// A dictionary of the few attributes that are not the original's. It is made when it is first asked for.
     own_attributes: Option<Object>,
     weak_references: *mut ffi::PyObject,
     wrapper: Wrapper,
@@ -27,7 +32,7 @@ pub(super) struct Wrapper {
 
 pub(super) const OFFSETS: &[(&CStr, usize)] = &[
     (c"__vectorcalloffset__", offset_of!(Instance, call)),
-    (c"__dictoffset__", offset_of!(Instance, own_attributes)),
+    (c"__dictoffset__", offset_of!(Instance, shared_attributes)),
     (c"__weaklistoffset__", offset_of!(Instance, weak_references)),
 ];
 
@@ -40,11 +45,15 @@ impl Wrapper {
         kind: *mut ffi::PyTypeObject,
         call: ffi::vectorcallfunc,
     ) -> Result<Object, Raised> {
+        let py = self.original.py();
+        let attributes = exception::set_aside(py, || self.original.attribute(intern!(py, "__dict__"))).ok();
+        let attributes = attributes.filter(|attributes| attributes.bind().is_exact_instance_of::<PyDict>());
         // SAFETY: the new object is a zeroed `Instance`, and no code sees it before its fields are written.
         unsafe {
             let object = Object::from_result(ffi::PyType_GenericAlloc(kind, 0))?;
             let this = object.as_ptr().cast::<Instance>();
             (&raw mut (*this).call).write(call);
+            (&raw mut (*this).shared_attributes).write(attributes);
             (&raw mut (*this).wrapper).write(self);
             Ok(object)
         }
@@ -57,6 +66,17 @@ impl Wrapper {
     pub(super) unsafe fn of<'a>(this: *mut ffi::PyObject) -> &'a Self {
         // SAFETY: as the caller says.
         unsafe { &(*this.cast::<Instance>()).wrapper }
+    }
+}
+
+/// # Safety
+///
+/// It must be an `Instance`.
+pub(super) unsafe fn own_attributes(this: *mut ffi::PyObject) -> Result<Object, Raised> {
+    // SAFETY: as the caller says. No Python code runs while the field is borrowed.
+    unsafe {
+        let empty = Object::from_result(ffi::PyDict_New())?;
+        Ok((*this.cast::<Instance>()).own_attributes.get_or_insert(empty).clone())
     }
 }
 
@@ -80,8 +100,9 @@ pub(super) unsafe extern "C" fn traverse(
 ) -> c_int {
     // SAFETY: the collector calls with an `Instance`, and runs no Python code meanwhile.
     unsafe {
-        let Instance { own_attributes, wrapper, .. } = &*this.cast();
-        let held = [Some(&wrapper.original), wrapper.mark.callback(), own_attributes.as_ref()];
+        let Instance { shared_attributes, own_attributes, wrapper, .. } = &*this.cast();
+        let held =
+            [Some(&wrapper.original), wrapper.mark.callback(), shared_attributes.as_ref(), own_attributes.as_ref()];
         object::traverse(this, held.into_iter().flatten(), visit, argument)
     }
 }
