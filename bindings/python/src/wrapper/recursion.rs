@@ -20,7 +20,10 @@ use crate::cpython::object::Raised;
 /// Calls within so many bytes of stack below a thread's outermost marked call need no care.
 const SHALLOW_BYTES: usize = 32 << 10;
 
-/// The lowest address and the size of that stretch, for the thread that last made a call outside it. Reading this is
+/// Where a stack cannot grow, a quarter of it is kept free for the innermost call, up to so much.
+const MAX_RESERVE_BYTES: usize = 256 << 10;
+
+/// The lowest address and the size of the shallow stretch, for the thread that last made a call outside it. Reading this is
 /// cheaper than reading a thread-local.
 static SHALLOW: GilCell<(usize, usize)> = GilCell::new((0, 0));
 
@@ -129,7 +132,7 @@ fn with_enough_stack<T>(py: Python<'_>, mut work: impl FnOnce() -> Result<T, Rai
             Err(not_run) => work = not_run,
         }
     }
-    if here - stack.low < (stack.high - stack.low) / 4 {
+    if here - stack.low < MAX_RESERVE_BYTES.min((stack.high - stack.low) / 4) {
         return Err(exception::raise::<PyRecursionError>(py, c"the thread's stack is too small for this recursion"));
     }
     work()
