@@ -3,23 +3,23 @@
 //! Spans and the functions that make them are written against CPython's own API. Through PyO3's classes, making and calling
 //! the objects would cost several times what recording does.
 
+mod activation;
 mod calls;
+mod coroutine;
+mod cpython;
 mod device;
-mod function;
-mod gil;
 mod handle;
-mod lane;
 mod request;
 mod sites;
 mod span;
-mod stay;
-mod strand;
+mod stream;
 mod transfer;
 mod value;
+mod wrapper;
 
 use pyo3::prelude::*;
 
-/// The caches rely on the GIL, so a free-threaded interpreter turns it on.
+/// The caches rely on the GIL. Where that is off, the package refuses to load this module, which would turn it on.
 #[pymodule(gil_used = true)]
 mod _native {
     use std::cell::Cell;
@@ -37,16 +37,18 @@ mod _native {
     #[pymodule_export]
     use crate::handle::StepHandle;
     #[pymodule_export]
-    use crate::lane::{Lane, Site};
-    #[pymodule_export]
     use crate::request::{Member, Request};
     use crate::value::{Text, with_value};
+    #[pymodule_export]
+    use crate::wrapper::{step_aside_for, wrap};
     #[pymodule_export]
     use crate::{device::Device, transfer::Transfer};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        crate::coroutine::find_schedulers(module.py());
+        crate::wrapper::make_types(module.py())?;
         module.add("Span", crate::span::make_type(module.py())?)
     }
 
@@ -115,7 +117,7 @@ mod _native {
 
         // A collection must not be the first use: the program may yet set the variables.
         if phase == "start" && bindings::is_in_use() {
-            return OPEN.set(crate::stay::begin(info.py(), &SITE, Values::NONE));
+            return OPEN.set(crate::activation::begin(info.py(), &SITE, Values::NONE));
         }
         if let span @ 1.. = OPEN.take() {
             for key in ["generation", "collected"] {
