@@ -9,6 +9,7 @@ mod coroutine;
 mod cpython;
 mod device;
 mod handle;
+mod process;
 mod request;
 mod sites;
 mod span;
@@ -22,23 +23,21 @@ use pyo3::prelude::*;
 /// The caches rely on the GIL. Where that is off, the package refuses to load this module, which would turn it on.
 #[pymodule(gil_used = true)]
 mod _native {
-    use std::cell::Cell;
-    use std::ffi::OsString;
-    use std::sync::LazyLock;
-
     use pyo3::prelude::*;
-    use pyo3::types::PyDict;
-    use tickline::__private::bindings::{self, Values};
-    use tickline::__private::bindings::{Site as Place, SiteKind};
-    use tickline::Level;
+    use tickline::__private::bindings;
 
     #[pymodule_export]
     use crate::calls::implement;
     #[pymodule_export]
     use crate::handle::StepHandle;
     #[pymodule_export]
+    use crate::process::{
+        _exit, drain_often, is_wanted, kill, listen_if_in_standby, name_program, on_collection, program_variable,
+        raise_signal, stand_in_for, when_started, would_record,
+    };
+    #[pymodule_export]
     use crate::request::{Member, Request};
-    use crate::value::{Text, with_value};
+    use crate::value::Text;
     #[pymodule_export]
     use crate::wrapper::{step_aside_for, wrap};
     #[pymodule_export]
@@ -54,8 +53,9 @@ mod _native {
 
     /// Begins a capture, if none is running.
     #[pyfunction]
-    fn start() {
+    fn start(py: Python<'_>) {
         tickline::start();
+        crate::process::tell_started(py);
     }
 
     /// Ends the capture. It does not wait for the trace to be written; `flush` does.
@@ -89,48 +89,7 @@ mod _native {
     }
 
     #[pyfunction]
-    fn would_record() -> bool {
-        bindings::would_record()
-    }
-
-    #[pyfunction]
     fn log(message: Text<'_>) {
         bindings::log(message.get());
-    }
-
-    #[pyfunction]
-    fn name_program(name: Text<'_>) {
-        bindings::name_program(&name.get());
-    }
-
-    #[pyfunction]
-    fn finish() {
-        bindings::finish_and(|| {});
-    }
-
-    /// For `gc.callbacks`.
-    #[pyfunction]
-    fn on_collection(phase: &str, info: &Bound<'_, PyDict>) {
-        static SITE: LazyLock<&Place> =
-            LazyLock::new(|| bindings::site(SiteKind::Span, Some("gc"), "Python", Level::Normal, ("", 0), &[]));
-        thread_local!(static OPEN: Cell<u64> = const { Cell::new(0) });
-
-        // A collection must not be the first use: the program may yet set the variables.
-        if phase == "start" && bindings::is_in_use() {
-            return OPEN.set(crate::activation::begin(info.py(), &SITE, Values::NONE));
-        }
-        if let span @ 1.. = OPEN.take() {
-            for key in ["generation", "collected"] {
-                if let Ok(Some(count)) = info.get_item(key) {
-                    with_value(&count, |count| bindings::record(span, key, count));
-                }
-            }
-            bindings::end(span);
-        }
-    }
-
-    #[pyfunction]
-    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| tickline_cli::run(arguments))
     }
 }

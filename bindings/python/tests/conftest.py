@@ -14,6 +14,7 @@ import pytest
 pytest.register_assert_rewrite("marks")
 
 REPOSITORY = Path(__file__).parents[3]
+COMMAND = Path(sys.executable).with_name("tickline")
 
 
 def need(what, is_there):
@@ -103,7 +104,7 @@ class Program:
         return done
 
     def tickline(self, *arguments, **variables):
-        return self.call(sys.executable, "-m", "tickline", *arguments, **variables)
+        return self.call(COMMAND, *arguments, **variables)
 
     def start(self, *command, **variables):
         shutil.rmtree(self.home / "tickline-out", ignore_errors=True)

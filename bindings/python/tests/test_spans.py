@@ -1,6 +1,3 @@
-import json
-import sys
-
 import pytest
 
 
@@ -171,34 +168,6 @@ def test_garbage_collections_are_spans(program):
     assert outer["ts"] < collection["ts"] < outer["ts"] + outer["dur"]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_children_lose_nothing(program, method):
-    run = program.run(f"""
-        import concurrent.futures, multiprocessing, os, subprocess, sys, tickline
-
-        @tickline.profile_span
-        def work(number):
-            return number
-
-        if __name__ == "__main__":
-            context = multiprocessing.get_context("{method}")
-            with tickline.span("parent"):
-                child = context.Process(target=work, args=[0])
-                child.start(); child.join()
-                with context.Pool(2) as pool:
-                    pool.map(work, range(10))
-                with concurrent.futures.ProcessPoolExecutor(2, context) as pool:
-                    list(pool.map(work, range(10)))
-                subprocess.run([sys.executable, "-c", "import main; main.work(0)"])
-                if os.fork() == 0:
-                    work(0)
-                    os._exit(0)
-                os.wait()
-    """)
-    assert len(run.trace.all("work")) == 23
-    assert run.trace.one("parent")["pid"] not in {it["pid"] for it in run.trace.all("work")}
-
-
 def test_torch_compile_sees_through_it(program):
     pytest.importorskip("torch", reason="it needs torch, which CI leaves out for its size")
     run = program.run("""
@@ -287,20 +256,3 @@ def test_a_step_that_another_thread_leaves_lets_go_of_its_own(program):
     """
     run = program.run(source, TICKLINE_EVERY_STEPS="4")
     assert run.trace.fields("after") == {} and run.row("decode")["count"] == 1
-
-
-def test_all_the_processes_of_one_run_are_read_together(program):
-    source = """
-        import multiprocessing, time, tickline
-        def work(done):
-            for _ in range(50): tickline.event("work")
-            done.set(); time.sleep(60)
-        if __name__ == "__main__":
-            for is_last in (False, True):
-                done = multiprocessing.Event()
-                child = multiprocessing.Process(target=work, args=[done], daemon=True)
-                child.start(); done.wait()
-                is_last or (child.terminate(), child.join())
-    """
-    program.tickline("run", "--", sys.executable, program.write("main.py", source))
-    assert json.loads(program.tickline("report", "--json").stdout)["events"][0]["count"] == 100

@@ -1,4 +1,4 @@
-//! The `tickline` command, for its binary and for the Python package to run.
+//! The `tickline` command.
 
 #![deny(unsafe_code)]
 

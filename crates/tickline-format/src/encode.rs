@@ -42,6 +42,8 @@ pub struct Encoder {
     slots: HashMap<RequestKey, u32>,
     /// By slot.
     keys: Vec<RequestKey>,
+    /// By slot, whether the segment has its id, and it has not ended since.
+    is_named: Vec<bool>,
     predictor: Predictor,
     tokens: TokenRun,
 }
@@ -69,6 +71,7 @@ impl Encoder {
             earlier_descriptions: Vec::new(),
             slots: HashMap::default(),
             keys: Vec::new(),
+            is_named: Vec::new(),
             predictor: Predictor::default(),
             tokens: TokenRun::default(),
         };
@@ -81,6 +84,7 @@ impl Encoder {
         self.earlier_descriptions.clear();
         self.slots.clear();
         self.keys.clear();
+        self.is_named.clear();
         self.restart(head);
     }
 
@@ -174,6 +178,14 @@ impl Encoder {
 
     fn push_request(&mut self, ticks: u64, key: RequestKey, event: RequestEvent<'_>) {
         let slot = self.slot(key);
+        let is_named = &mut self.is_named[slot as usize];
+        match event {
+            // A serving thread that has forgotten sending an id sends it again.
+            RequestEvent::Named(_) if *is_named => return,
+            RequestEvent::Named(_) => *is_named = true,
+            RequestEvent::Ended(_) => *is_named = false,
+            _ => {}
+        }
         self.record.clear();
         self.record.push(KIND_REQUEST);
         slot.put(&mut self.record);
@@ -256,6 +268,7 @@ impl Encoder {
     fn add_slot(&mut self, key: RequestKey) -> u32 {
         let slot = self.keys.len() as u32;
         self.keys.push(key);
+        self.is_named.push(false);
         self.slots.insert(key, slot);
         self.record.clear();
         self.record.push(KIND_SLOT);

@@ -1,17 +1,13 @@
-"""The `tickline` command."""
+"""`python -m tickline` runs the command that was installed with the package."""
 
+import os
 import signal
 import sys
-
-from . import _native
-
-
-def main() -> int:
-    # Python's own handler would wait for the command to end.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _native.main(["tickline", *sys.argv[1:]])
-
+from importlib.metadata import files
 
 if __name__ == "__main__":
-    sys.exit(main())
+    (command,) = (file for file in files("tickline") or () if file.name == "tickline")
+    # Python ignores these for its own sake, and the command would hand that on to the programs that it runs.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(command.locate(), ["tickline", *sys.argv[1:]])

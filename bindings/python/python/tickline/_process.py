@@ -14,17 +14,20 @@ from ._imports import when_imported
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any, NoReturn
+    from typing import Any
 
-# Twice the longest that a record takes to reach the kernel.
-_SETTLING_SECONDS = 0.1
+# A pool's worker hands its records to the kernel every 10 ms.
+_SETTLING_SECONDS = 0.045
+
+_is_installed = False
 
 
 def attach() -> None:
+    """Changes nothing in the process until the settings, or the program, ask for a capture or for standby."""
     _native.name_program(program())
-    gc.callbacks.append(_native.on_collection)
-    _finish_before_exit()
-    when_imported("multiprocessing.popen_fork", _settle_before_terminate)
+    _native.when_started(_started)
+    if _native.is_wanted():
+        _install()
 
 
 def program() -> str:
@@ -40,35 +43,44 @@ def program() -> str:
     return "python"
 
 
-def _finish_before_exit() -> None:
-    """The children of `multiprocessing` leave by `os._exit`, which runs no exit handler."""
-    leave = os._exit
-
-    @wraps(leave)
-    def _exit(status: int) -> NoReturn:
-        _native.finish()
-        leave(status)
-
-    _exit.__module__ = "os"
-    os._exit = _exit
+def _started() -> None:
+    _install()
+    multiprocessing = sys.modules.get("multiprocessing.process")
+    if multiprocessing and "PoolWorker" in multiprocessing.current_process().name:
+        _native.drain_often()
 
 
-def _settle_before_terminate(module: ModuleType) -> None:
-    """`with Pool()` kills its workers, and exit the daemonic children, before they can write what they did last."""
-    terminate = module.Popen.terminate
-    settled_at = float("-inf")
-    settled: set[int | None] = set()
+def _install() -> None:
+    global _is_installed
+    if _is_installed:
+        return
+    _is_installed = True
+    gc.callbacks.append(_native.on_collection)
+    os.register_at_fork(after_in_child=_native.listen_if_in_standby)
+    if variable := _native.program_variable():
+        os.environ[variable[0]] = variable[1]
+    _finish_before_leaving()
+    when_imported("multiprocessing.pool", _settle_before_terminating)
+
+
+def _finish_before_leaving() -> None:
+    """The children of `multiprocessing` leave by `os._exit`, and uvicorn by a signal. Neither runs an exit handler."""
+    import signal
+
+    _native.stand_in_for(os._exit, os.kill, signal.raise_signal)
+    os._exit, os.kill, signal.raise_signal = _native._exit, _native.kill, _native.raise_signal
+
+
+def _settle_before_terminating(module: ModuleType) -> None:
+    """`with Pool()` ends by killing its workers, before they can write what they did last."""
+    terminate = module.Pool._terminate_pool.__func__
 
     @wraps(terminate)
-    def settle_and_terminate(process: Any) -> None:
+    def settle_and_terminate(cls: type, *arguments: Any) -> None:
         from multiprocessing import active_children
 
-        nonlocal settled, settled_at
-        is_settled = process.pid in settled and time.monotonic() - settled_at < _SETTLING_SECONDS / 10
-        if not is_settled and _native.would_record():
-            settled = {child.pid for child in active_children()}
+        if not issubclass(cls, module.ThreadPool) and _native.would_record() and active_children():
             time.sleep(_SETTLING_SECONDS)
-        terminate(process)
-        settled_at = time.monotonic()
+        terminate(cls, *arguments)
 
-    module.Popen.terminate = settle_and_terminate
+    module.Pool._terminate_pool = classmethod(settle_and_terminate)

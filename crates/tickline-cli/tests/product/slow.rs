@@ -166,6 +166,8 @@ fn an_incident_in_a_dense_capture_stays_small_and_holds_its_cause() {
             sleep_ms(100);
         }
         dense();
+        tickline::stop();
+        assert!(crate::support::eventually(tickline::try_flush));
     });
     let incident = program.run(&[("TICKLINE_SLOW", "decode>50ms"), ("TICKLINE_JSON", "0")]).incidents().remove(0);
     assert!(incident.path.metadata().unwrap().len() <= 8 << 20);

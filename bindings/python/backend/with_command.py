@@ -1,0 +1,29 @@
+"""Builds the wheel with maturin, after building the `tickline` command for it. maturin makes one or the other."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import maturin
+from maturin import build_sdist, get_requires_for_build_sdist, get_requires_for_build_wheel
+
+__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist", "get_requires_for_build_wheel"]
+
+DATA = Path(__file__).with_name("data")
+
+
+def build_wheel(folder: str, config_settings: dict[str, Any] | None = None, metadata: str | None = None) -> str:
+    """`pip wheel -C profile=dev` makes a quick build."""
+    profile = (config_settings or {}).get("profile", "release")
+    manifest = maturin.get_config().get("manifest-path", "Cargo.toml")
+    cargo = ["cargo", "build", "--manifest-path", manifest, "--package", "tickline-cli", "--profile", profile]
+    messages = subprocess.check_output([*cargo, "--message-format", "json-render-diagnostics"], text=True)
+    (command,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
+    (DATA / "scripts").mkdir(parents=True, exist_ok=True)
+    try:
+        subprocess.check_call(["strip", "-o", DATA / "scripts" / "tickline", command])
+        return str(maturin.build_wheel(folder, {"build-args": f"--profile {profile}"}, metadata))
+    finally:
+        shutil.rmtree(DATA)
