@@ -45,6 +45,9 @@ const PYTHON_PEERS: &[&str] = &["viztracer", "OpenTelemetry", "torch"];
 const LOCK: Beside = Beside::Other("`with lock:`");
 const REGISTRY: Beside = Beside::Other("a `Registry` with a no-op layer");
 
+const AUTO: &[(&str, &str)] = &[("TICKLINE_SLOW", "auto")];
+const PRODUCTION: &[(&str, &str)] = &[("TICKLINE_SLOW", "auto"), ("TICKLINE_EVERY_STEPS", "16")];
+
 const OFF: Row =
     Row { beside: Beside::EmptyLoop, settings: &[("TICKLINE", "0")], ..row("off", "Span, off", Some(0.5)) };
 
@@ -59,6 +62,9 @@ const ROWS: &[Row] = &[
         ..row("thinned", "Span in a step that is sampled out", Some(0.10))
     },
     Row { peers: ALL_PEERS, ..row("flat_out", "Whole-process CPU, flat out", Some(1.5)) },
+    Row { settings: AUTO, ..row("flat_out", "The same under `TICKLINE_SLOW=auto`", Some(1.5)) },
+    Row { settings: AUTO, ..row("flat_out_nested", "The same in steps, nested and with fields", Some(1.5)) },
+    Row { settings: PRODUCTION, ..row("flat_out_nested", "The same under the production settings", Some(1.5)) },
     Row { beside: Beside::Other("one thread"), ..row("two_threads", "Two threads at once", Some(1.10)) },
     Row { peers: ASYNC_PEERS, ..row("async", "`async fn`, one poll", Some(2.0)) },
     row("in_span", "`in_span`, one poll", Some(2.0)),
@@ -91,10 +97,7 @@ const ROWS: &[Row] = &[
     Row { beside: Beside::SystemCall, ..row("metered_apart", "Metered step, after a pause", Some(1000.0)) },
     Row { beside: Beside::Unit("% more CPU"), ..row("short_steps", "Metering very short steps", Some(0.5)) },
     row("step", "Empty steps, back to back", None),
-    Row {
-        settings: &[("TICKLINE_EVERY_STEPS", "16"), ("TICKLINE_SLOW", "auto")],
-        ..row("undecided", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None)
-    },
+    Row { settings: PRODUCTION, ..row("tail_sampled", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None) },
     row("event", "Event", None),
     row("counter", "Counter", None),
     row("named", "Span named at run time", None),
@@ -127,7 +130,7 @@ fn main() {
         for peer in row.peers.iter().filter(|peer| flags.is_empty() && bindings::has_peer(peer)) {
             print_row(row, peer, &programs::peer(peer, row.case), None);
         }
-        if row.case == "flat_out" {
+        if row.case == "flat_out" && row.settings.is_empty() {
             let bytes = programs::timeline(folder.path()).bytes() as f64 / measured.recorded.unwrap_or(0) as f64;
             println!("| Recording size | Tickline | {bytes:.2} bytes a span | {} | |", verdict("≤ 5", bytes <= 5.0));
         }

@@ -18,12 +18,12 @@ static IS_DISK_STALLED: AtomicBool = AtomicBool::new(false);
 
 /// Comes before the C library's, so that a case can stall its own disk.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn write(descriptor: i32, bytes: *const libc::c_void, length: usize) -> isize {
-    while descriptor > libc::STDERR_FILENO && IS_DISK_STALLED.load(Relaxed) {
+unsafe extern "C" fn pwrite64(descriptor: i32, bytes: *const libc::c_void, length: usize, offset: i64) -> isize {
+    while IS_DISK_STALLED.load(Relaxed) {
         std::thread::sleep(Duration::from_millis(5));
     }
     // SAFETY: the arguments are the caller's.
-    unsafe { libc::syscall(libc::SYS_write, descriptor, bytes, length) as isize }
+    unsafe { libc::syscall(libc::SYS_pwrite64, descriptor, bytes, length, offset) as isize }
 }
 
 #[inline(always)]
@@ -40,6 +40,18 @@ fn nest(depth: u64) {
     let _span = span!("nested");
     if depth > 1 {
         nest(black_box(depth - 1));
+    }
+}
+
+/// What `nested_step` records, with the step itself.
+const NESTED_SPANS: u64 = 1 + 33 * 3;
+
+fn nested_step(number: u64) {
+    let _step = step!("decode", number);
+    for index in 0..33 {
+        let _layer = span!("layer", index);
+        let _attention = span!("attention", tokens = number % 512, backend = black_box("flash"));
+        let _kernel = span!("kernel", share = index as f64 * 0.5);
     }
 }
 
@@ -120,8 +132,11 @@ fn main() {
             IS_DISK_STALLED.store(false, Relaxed);
             measured
         }
-        "undecided" => {
-            let step = |number: u64| (step!("decode", 2 * number + 1), (0..100).for_each(bare)).1;
+        "tail_sampled" => {
+            let step = |number: u64| {
+                let _step = step!("decode", 2 * number + 1);
+                (0..100).for_each(bare);
+            };
             beside_floor(COUNT / 200, step).per_span(101)
         }
         "metered_step" => metered_step(Duration::ZERO),
@@ -138,6 +153,10 @@ fn main() {
         }
         "flat_out" => whole_process(FLAT_OUT, || {
             pass(FLAT_OUT, bare);
+            tickline::flush();
+        }),
+        "flat_out_nested" => whole_process(FLAT_OUT, || {
+            pass(FLAT_OUT / NESTED_SPANS, nested_step);
             tickline::flush();
         }),
         "mixed" => mixed(),
@@ -190,7 +209,7 @@ fn serving() -> Measured {
         running.iter().for_each(|request| request.tokens(1));
         emitted += 1 + running.len() as u64;
         if running.len() > 64 {
-            running.pop_front().inspect(Request::finished);
+            running.pop_front().expect("it is not empty").finished();
         }
         if number % 1000 == 0 {
             tickline::flush();
@@ -218,7 +237,7 @@ fn short_serving() -> Measured {
         drop(then!(then!(schedule, "forward"), "sample"));
         running.iter().for_each(|request| request.tokens(1));
         if running.len() > 16 {
-            running.pop_front().inspect(Request::finished);
+            running.pop_front().expect("it is not empty").finished();
         }
         if number % 1000 == 0 {
             tickline::flush();
@@ -233,7 +252,7 @@ fn many_sites() -> Measured {
         |line| &*Box::leak(Box::new(Site::new(SiteKind::Span, Some("site"), "", Level::Normal, (file!(), line), &[])));
     let sites: Vec<&'static Site> = (0..10_000).map(site).collect();
     beside_floor(COUNT, |index| {
-        drop(sites[index as usize * 7919 % 10_000].admit(SiteKind::Span).map(|pass| pass.span([])))
+        drop(sites[index as usize * 7919 % 10_000].admit(SiteKind::Span).map(|enabled| enabled.span([])))
     })
 }
 
