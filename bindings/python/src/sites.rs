@@ -158,7 +158,12 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     // SAFETY: no Python code runs from here on.
     let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
     let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
-        let key = (form, level as u8, [&[domain], name.as_slice(), keys].concat().join("\0"));
+        let mut texts = String::with_capacity(64);
+        for text in [domain].iter().chain(&name).chain(keys) {
+            texts.push_str(text);
+            texts.push('\0');
+        }
+        let key = (form, level as u8, texts);
         if let Some(&site) = known.get(&key) {
             return Some(site);
         }
@@ -185,15 +190,15 @@ impl Shape {
 
     /// While the site is off, the fields are not looked at.
     #[inline]
-    pub(crate) fn encode(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
+    pub(crate) fn encode(&self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
         values.reset(None);
         if self.is_general || ((form == Form::Counter || !arguments.keywords.is_null()) && self.site.is_open()) {
-            self.encode_all(form, arguments, values);
+            self.encode_all(form, &arguments, values);
         }
     }
 
     #[inline(never)]
-    fn encode_all(self, form: Form, arguments: Arguments<'_, '_>, values: &mut Values) {
+    fn encode_all(&self, form: Form, arguments: &Arguments<'_, '_>, values: &mut Values) {
         let own_text =
             |object: Borrowed<'_, '_, PyAny>| object.cast::<PyString>().ok().map(|it| text(&it).into_owned());
         if self.is_general {

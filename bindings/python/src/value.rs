@@ -46,7 +46,7 @@ impl FromPyObject<'_, '_> for Count {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn text<'a>(string: &'a Bound<'_, PyString>) -> Cow<'a, str> {
     let mut length = 0;
     // SAFETY: it is a `str`, which keeps the UTF-8 that it gives for as long as it lives.
