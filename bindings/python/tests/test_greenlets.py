@@ -47,6 +47,26 @@ def test_a_step_covers_its_greenlet_and_no_other(program):
     assert [it["args"] for it in run.trace.all("outside") + run.trace.all("other")] == [{}] * 10
 
 
+def test_a_generator_that_switches_keeps_its_lane_to_itself(program):
+    source = """
+    @profile_span
+    def items():
+        main.switch()
+        with span("own"): pass
+        yield
+    def other():
+        with span("other"): pass
+    consumer = greenlet(lambda: list(items()))
+    consumer.switch()
+    greenlet(other).switch()
+    with span("main"): pass
+    consumer.switch()
+    """
+    run = program.run(PRELUDE + source)
+    items, own = run.row("items"), run.row("own")
+    assert abs(items["total_ms"] - items["self_ms"] - own["total_ms"]) < 1e-5
+
+
 def test_tasks_are_told_apart_inside_a_greenlet(program):
     source = """
     import asyncio

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The name of the file. A folder that has one is an incident, whatever it is called.
-pub const INCIDENT_FILE: &str = "incident.json";
+pub const INCIDENT_FILE: &str = "incident.meta";
 
 /// Why a part of a recording was saved apart.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -279,7 +279,7 @@ fn a_first_use_during_a_panic_still_hears_of_later_ones() {
         let is_saved = || {
             std::panic::catch_unwind(|| panic!()).unwrap_err();
             tickline::flush();
-            !files("tickline-out".as_ref(), "incident.json").is_empty()
+            !files("tickline-out".as_ref(), "incident.meta").is_empty()
         };
         assert!(eventually(is_saved));
     });

@@ -51,7 +51,7 @@ fn incidents(program: &Program) -> Vec<(String, PathBuf, f64)> {
         let note: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         (note["kind"].as_str().unwrap().to_lowercase(), path.with_file_name(""), note["severity"].as_f64().unwrap())
     };
-    files(program.home.path(), "incident.json").into_iter().map(describe).collect()
+    files(program.home.path(), "incident.meta").into_iter().map(describe).collect()
 }
 
 #[track_caller]

@@ -139,11 +139,6 @@ impl Capture {
         self.sampler.translator.chunk.events
     }
 
-    /// The end of its last round.
-    pub(super) fn drained_until(&self) -> Reading {
-        self.reading
-    }
-
     /// `None` without a time limit.
     pub(super) fn time_left(&self) -> Option<Duration> {
         let spent = Duration::from_nanos(self.reading.monotonic_ns.saturating_sub(self.limit_since.monotonic_ns));

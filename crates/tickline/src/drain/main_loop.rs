@@ -118,7 +118,7 @@ impl<H: Host> Drain<'_, H> {
         for _ in 0..=self.inbox.len() {
             // Both are read before the messages: a change that they reflect has sent its message by then.
             let (now, config) = (clock::reading(), self.host.config());
-            self.follow_user(&config);
+            self.follow_user(&config, now);
             match self.inbox.try_recv() {
                 Ok(Message::Follow(config, at)) => self.follow(&config, at),
                 Ok(Message::Raise(kind, text, at)) => self.raise(kind, text, at),
@@ -211,17 +211,17 @@ impl<H: Host> Drain<'_, H> {
 
     /// A server that has dropped its privileges cannot add to the folders that it made before. If its new user can write to the
     /// directory, it goes on there in a new capture.
-    fn follow_user(&mut self, config: &Arc<Config>) {
+    fn follow_user(&mut self, config: &Arc<Config>, now: Reading) {
         if std::mem::replace(&mut self.user, host::user()) == self.user {
             return;
         }
         if self.dir.borrow_mut().reopen(&config.settings.dir).is_ok()
             && config.version == self.version
-            && let Some(capture) = self.capture.take_if(|capture| capture.paused_at.is_none())
+            && let Some(mut capture) = self.capture.take_if(|capture| capture.paused_at.is_none())
         {
-            let at = capture.drained_until();
-            capture.end(at, &mut self.merger, &mut self.writer);
-            self.begin_capture(config, at);
+            capture.round(&mut self.merger, now);
+            capture.end(now, &mut self.merger, &mut self.writer);
+            self.begin_capture(config, now);
         }
     }
 
