@@ -97,7 +97,10 @@ const ROWS: &[Row] = &[
     Row { beside: Beside::SystemCall, ..row("metered_apart", "Metered step, after a pause", Some(1000.0)) },
     Row { beside: Beside::Unit("% more CPU"), ..row("short_steps", "Metering very short steps", Some(0.5)) },
     row("step", "Empty steps, back to back", None),
-    Row { settings: PRODUCTION, ..row("tail_sampled", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None) },
+    Row {
+        settings: PRODUCTION,
+        ..row("tail_sampled", "Span in a step that is sampled out, with `TICKLINE_SLOW`", None)
+    },
     row("event", "Event", None),
     row("counter", "Counter", None),
     row("named", "Span named at run time", None),

@@ -42,7 +42,7 @@ fn serve(member: &str, number: u64, running: &mut VecDeque<Request>) {
         request.state("RUNNING");
         running.push_back(request);
         if running.len() > BATCH_SIZE {
-            running.pop_front().inspect(Request::finished);
+            running.pop_front().expect("it is not empty").finished();
         }
     }
     step.requests(running.iter().map(|request| request.in_decode(1)));

@@ -115,7 +115,9 @@ unsafe fn with_field(field: &tickline_field, take: impl FnOnce(&str, Value<'_>))
         TICKLINE_BOOL => Value::Bool(field.integer != 0),
         _ => text.as_deref().map_or(Value::Absent, Value::Text),
     };
-    key.inspect(|key| take(key, value));
+    if let Some(key) = key {
+        take(&key, value);
+    }
 }
 
 /// Begins a span whose site has a name.

@@ -55,7 +55,9 @@ fn collect() {
         let round = signals.asked.fetch_add(1, Release) + 1;
         // Acquire pairs with the Release in `run`: the round's records are in its ring.
         while signals.answered.load(Acquire) < round && Instant::now() < deadline {
-            signals.thread.get().inspect(|thread| thread.unpark());
+            if let Some(thread) = signals.thread.get() {
+                thread.unpark();
+            }
             std::thread::sleep(Duration::from_micros(100));
         }
     }
@@ -65,11 +67,11 @@ fn run(device: &'static TimedDevice) {
     let signals = &device.signals;
     signals.thread.get_or_init(std::thread::current);
     // The first reading is slow, as the driver sets things up for it.
-    [device.timer.read_clock(), device.timer.read_clock()]
-        .into_iter()
-        .flatten()
-        .min_by_key(ClockPair::width)
-        .inspect(|&pair| device.device.clock(pair));
+    let best =
+        [device.timer.read_clock(), device.timer.read_clock()].into_iter().flatten().min_by_key(ClockPair::width);
+    if let Some(pair) = best {
+        device.device.clock(pair);
+    }
     let mut waiting = Vec::new();
     loop {
         let (asked, is_last) = (signals.asked.load(Acquire), signals.is_exiting.load(Relaxed));
@@ -90,8 +92,15 @@ fn round(device: &TimedDevice, waiting: &mut Vec<(Launch, [usize; 2])>) -> usize
     waiting.extend(std::iter::from_fn(|| device.ended.pop()));
     let mut done = Vec::new();
     waiting.retain(|&(launch, events)| match device.timer.is_done(events[1]) {
-        Ok(is_done) => (done.extend(is_done.then_some((launch, events))), !is_done).1,
-        Err(refusal) => (device.give_up(launch, events, refusal), false).1,
+        Ok(false) => true,
+        Ok(true) => {
+            done.push((launch, events));
+            false
+        }
+        Err(refusal) => {
+            device.give_up(launch, events, refusal);
+            false
+        }
     });
     // Also while nothing is done, so that a long span has readings near both its ends.
     let Some(pair) = device.timer.read_clock() else {

@@ -48,7 +48,9 @@ impl ClockPair {
 /// # let (start_ns, end_ns) = (500, 900);
 /// if let Some(launch) = launch {
 ///     device.ran(launch, start_ns, end_ns);
-///     ClockPair::around(read_clock).inspect(|&pair| device.clock(pair));
+/// }
+/// if let Some(pair) = ClockPair::around(read_clock) {
+///     device.clock(pair);
 /// }
 /// ```
 pub struct Device {
@@ -84,7 +86,11 @@ impl Device {
     pub fn ran(&self, launch: Launch, start_ns: u64, end_ns: u64) {
         record::ran(launch.0, Some((start_ns, end_ns)));
         let last = self.last_pair.try_lock().ok().and_then(|last| *last);
-        last.filter(|&(_, at)| record::monotonic_ns() > at + REPEAT_NS).inspect(|&(pair, _)| self.clock(pair));
+        if let Some((pair, at)) = last
+            && record::monotonic_ns() > at + REPEAT_NS
+        {
+            self.clock(pair);
+        }
     }
 
     /// Ties the device's clock to the host's. The error grows with the distance from a pair, so give one about every tenth

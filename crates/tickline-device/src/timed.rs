@@ -98,7 +98,10 @@ impl TimedDevice {
     #[cold]
     fn start(&'static self) -> bool {
         let owner = self.process.compare_exchange(0, record::process(), Relaxed, Relaxed);
-        owner.inspect(|_| collector::start(self)).is_ok() || owner == Err(record::process())
+        if owner.is_ok() {
+            collector::start(self);
+        }
+        owner.is_ok() || owner == Err(record::process())
     }
 
     #[cold]

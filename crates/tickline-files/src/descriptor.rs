@@ -3,6 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The drain sets it before it opens its files or starts its other threads, so it orders nothing.
+static SHARES_TABLE: AtomicBool = AtomicBool::new(false);
 
 /// An open file that is used and closed only while its number still stands for it.
 ///
@@ -23,6 +28,11 @@ impl Descriptor {
         Ok(Self { file: Some(file), identity: (found.dev(), found.ino()) })
     }
 
+    /// Says that a host can close these descriptors, so that each is checked before every use from here on.
+    pub fn share_table_with_host() {
+        SHARES_TABLE.store(true, Relaxed);
+    }
+
     /// Its device and its inode.
     pub fn identity(&self) -> (u64, u64) {
         self.identity
@@ -30,7 +40,10 @@ impl Descriptor {
 
     /// The file, for one call.
     pub fn get(&self) -> io::Result<&File> {
-        let is_same = |file: &&File| file.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.identity);
+        let is_same = |file: &&File| {
+            !SHARES_TABLE.load(Relaxed)
+                || file.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
+        };
         self.file.as_ref().filter(is_same).ok_or_else(|| io::Error::other("the program closed Tickline's files"))
     }
 }

@@ -6,6 +6,7 @@ use crate::layout::{
     FRAME_BYTES, KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAGIC, OP_RECORD, Predictor,
     TOKEN_TICKS, VERSION, frame,
 };
+use crate::span_writer::SHORT_BYTES;
 use crate::varint::zigzag;
 use crate::wire::Wire;
 use crate::{ChunkHead, Header, Member, Record, RequestEvent, RequestKey, SpanRef, SpanWriter, fields};
@@ -138,12 +139,17 @@ impl Encoder {
         &self.buffer[..self.length]
     }
 
-    /// Lends the chunk to `write`, which must add nothing more once it is full.
+    /// How many more bytes make the chunk full.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.full_at.saturating_sub(self.length)
+    }
+
+    /// Lends the chunk to `write`, which may go past its [`room`](Self::room) by the size of one span.
     #[inline(always)]
     pub fn spans<T>(&mut self, write: impl FnOnce(&mut SpanWriter<'_>) -> T) -> T {
         self.reserve(0);
-        let Self { length, full_at, ticks, .. } = *self;
-        let mut writer = SpanWriter { buffer: &mut self.buffer, length, full_at, ticks };
+        let mut writer = SpanWriter { buffer: &mut self.buffer, length: self.length, ticks: self.ticks };
         let result = write(&mut writer);
         (self.length, self.ticks) = (writer.length, writer.ticks);
         result
@@ -158,7 +164,7 @@ impl Encoder {
     #[inline]
     pub fn push(&mut self, ticks: u64, record: &Record<'_>) {
         match *record {
-            Record::Begin { site, fields } => self.spans(|writer| writer.begin(ticks, site, fields)),
+            Record::Begin { site, fields } => self.spans(|writer| writer.begin(ticks, site, fields, fields.len())),
             Record::End { depth: 0 } => self.spans(|writer| writer.end(ticks)),
             Record::Request(key, RequestEvent::Tokens(count)) => self.push_tokens(ticks, key, count),
             Record::Request(key, event) => self.push_request(ticks, key, event),
@@ -280,12 +286,15 @@ impl Encoder {
     }
 
     fn add_record(&mut self, ticks: u64) {
-        self.reserve(self.record.len());
-        let record = std::mem::take(&mut self.record);
+        let length = self.record.len();
+        self.reserve(length);
+        let mut record = std::mem::take(&mut self.record);
+        record.extend_from_slice(&[0; SHORT_BYTES]);
         self.spans(|writer| {
             writer.operation(ticks, OP_RECORD);
-            writer.bytes(&record);
+            writer.bytes(&record, length);
         });
+        record.truncate(length);
         self.record = record;
     }
 

@@ -49,6 +49,7 @@ fn boxed(way: u32) -> BoxFuture<'static, u32> {
             return other;
         }
     }
+    #[allow(clippy::needless_return, reason = "the macro must leave it alone")]
     let not_an_exit = || -> u32 { return std::hint::black_box(1) };
     match way + not_an_exit() {
         3 => Box::pin(work()),

@@ -17,12 +17,11 @@ pub(crate) static GETENV_CALLS_OF_TICKLINE: AtomicU64 = AtomicU64::new(0);
 /// Each process is a node of its own, which grants every lock.
 #[unsafe(no_mangle)]
 extern "C" fn flock(descriptor: c_int, operation: c_int) -> c_int {
-    // SAFETY: the call takes only numbers.
     if LOCKS_ARE_LOCAL.load(Relaxed) {
-        0
-    } else {
-        unsafe { libc::syscall(libc::SYS_flock, descriptor, operation) as c_int }
+        return 0;
     }
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::syscall(libc::SYS_flock, descriptor, operation) as c_int }
 }
 
 #[unsafe(no_mangle)]

@@ -84,7 +84,8 @@ impl Step {
         self.metered.span.id()
     }
 
-    #[inline]
+    /// Always inlined, so that the step is built in place and not copied.
+    #[inline(always)]
     pub(crate) fn begin(site: u32, number: StepNumber, begin_span: impl FnOnce() -> Span) -> Self {
         let scope = Scope { number: number.number, site, inside: number.inside, guards: 1 };
         let (baseline, span, scope, count) =

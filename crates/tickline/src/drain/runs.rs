@@ -3,11 +3,15 @@
 //! Nearly all of a ring is runs of spans and events that nest in order, on sites that need no thought. A run is read without
 //! keeping any of its spans: only those that are still open where it stops are handed on, to be kept as usual.
 
-use super::open_spans::OPEN_SPAN_BYTES;
-use crate::record::entry::{self, Entry, Kind, split_payload, take_words};
-use crate::record::ring::{BLOCK_BYTES, PREFETCH_BYTES, WORD_BYTES, prefetch};
+use tickline_format::Encoder;
 
-const MAX_DEPTH: usize = 256;
+use super::open_spans::OPEN_SPAN_BYTES;
+use crate::record::entry::{self, Entry, HEAD_BYTES, Kind, padded, payload_bytes, take_words};
+use crate::record::ring::{BLOCK_BYTES, WORD_BYTES, prefetch};
+
+/// The entries were last in another core's cache.
+const READ_AHEAD_BYTES: usize = 3072;
+const MAX_DEPTH: usize = u8::MAX as usize;
 
 /// The sites whose entries a run may take. A site is added once one of its entries has gone the usual way.
 #[derive(Default)]
@@ -38,15 +42,6 @@ impl PlainSites {
     }
 }
 
-/// What is done with the entries of a run.
-pub(super) trait Visitor {
-    /// A span begins, or an event happens. Returns `false`, having done nothing, to stop before it.
-    fn begin(&mut self, ticks: u64, site: u32, fields: &[u8]) -> bool;
-
-    /// The innermost span ends.
-    fn end(&mut self, ticks: u64);
-}
-
 /// Unread entries of one block of a ring.
 #[derive(Clone, Copy)]
 pub(super) struct Unread<'a> {
@@ -65,52 +60,70 @@ pub(super) struct Run {
 }
 
 pub(super) struct RunReader {
-    /// For each open span of the run, the head of the entry that will end it.
-    ends: [u64; MAX_DEPTH],
+    /// For each open span of the run, the head of the entry that will end it. They follow one that no entry has.
+    ends: [u64; MAX_DEPTH + 1],
 }
 
 impl Default for RunReader {
     fn default() -> Self {
-        Self { ends: [0; MAX_DEPTH] }
+        Self { ends: [u64::MAX; MAX_DEPTH + 1] }
     }
 }
 
 impl RunReader {
-    /// Reads as far as it can. The spans that it leaves open are sure to fit `room`. Always inlined, so that the visitor's
-    /// state stays in registers.
-    #[inline(always)]
-    pub(super) fn read(&mut self, unread: Unread<'_>, sites: &PlainSites, room: usize, visitor: &mut impl Visitor) -> Run {
-        let ends = &mut self.ends[..(room.saturating_sub(2 * BLOCK_BYTES) / OPEN_SPAN_BYTES).min(MAX_DEPTH)];
-        let (mut rest, mut depth, mut events) = (unread.bytes, 0_usize, 0);
-        while let Some(([head, ticks], after)) = take_words(rest)
+    /// Finds how far the run goes. The spans that it leaves open are sure to fit `room`.
+    #[inline(never)]
+    pub(super) fn read(&mut self, unread: Unread<'_>, sites: &PlainSites, room: usize) -> Run {
+        let max_depth = (room.saturating_sub(2 * BLOCK_BYTES) / OPEN_SPAN_BYTES).min(MAX_DEPTH) as u8;
+        let (mut at, mut depth, mut events, mut next_end) = (0, 0_u8, 0, self.ends[0]);
+        while let Some(([head, ticks], after)) = unread.bytes.get(at..).and_then(take_words)
             && ticks <= unread.until
         {
-            if ends.get(depth.wrapping_sub(1)) == Some(&head) {
-                visitor.end(ticks);
-                (rest, depth) = (after, depth - 1);
+            if head == next_end {
+                (at, depth) = (at + HEAD_BYTES, depth - 1);
+                next_end = self.ends[usize::from(depth)];
                 continue;
             }
-            prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES), false);
-            let (is_span, site) = (head as u8 == Kind::Begin as u8, (head >> 32) as u32);
-            if !(is_span || head as u8 == Kind::Moment as u8) || !sites.contains(site) {
+            prefetch(after.as_ptr().wrapping_add(READ_AHEAD_BYTES), false);
+            let (is_span, site, length) = (head as u8 == Kind::Begin as u8, (head >> 32) as u32, payload_bytes(head));
+            let is_plain = (is_span || head as u8 == Kind::Moment as u8) && sites.contains(site);
+            if !is_plain || depth >= max_depth || padded(length) > after.len() {
                 break;
             }
-            let (Some(end), Some((fields, after))) = (ends.get_mut(depth), split_payload(head, after)) else { break };
-            if !visitor.begin(ticks, site, fields) {
-                break;
+            if is_span {
+                (depth, next_end) = (depth + 1, entry::end_head(unread.position + (at / WORD_BYTES) as u64));
+                self.ends[usize::from(depth)] = next_end;
             }
-            *end = entry::end_head(unread.position + ((unread.bytes.len() - rest.len()) / WORD_BYTES) as u64);
-            (rest, depth, events) = (after, depth + usize::from(is_span), events + 1);
+            (at, events) = (at + HEAD_BYTES + padded(length), events + 1);
         }
-        Run { bytes: unread.bytes.len() - rest.len(), events, depth }
+        Run { bytes: at, events, depth: depth.into() }
     }
 
     /// The begins of the spans that the last run left open, outermost first.
     pub(super) fn open<'a>(&self, run: &Run, unread: Unread<'a>) -> impl Iterator<Item = Entry<'a>> {
-        self.ends[..run.depth].iter().filter_map(move |&end| {
+        self.ends[1..=run.depth].iter().filter_map(move |&end| {
             let position = end >> 8;
             let offset = (position - unread.position) as usize * WORD_BYTES;
             Entry::parse(&unread.bytes[offset..], position).map(|(begin, _)| begin)
         })
     }
+}
+
+/// Writes the entries of a run as records.
+#[inline(never)]
+pub(super) fn encode(mut run: &[u8], encoder: &mut Encoder) {
+    encoder.spans(|writer| {
+        while let Some(([head, ticks], after)) = take_words(run) {
+            run = after;
+            if head as u8 == Kind::End as u8 {
+                writer.end(ticks);
+            } else if payload_bytes(head) == 0 {
+                // On a branch of its own, the next entry can be fetched before this one's length is known.
+                writer.begin(ticks, (head >> 32) as u32, &[], 0);
+            } else {
+                writer.begin(ticks, (head >> 32) as u32, after, payload_bytes(head));
+                run = &after[padded(payload_bytes(head))..];
+            }
+        }
+    });
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tickline_format::{Context, SiteKind, StepRef};
 
 use super::limits::NO_LIMIT;
-use super::runs::{PlainSites, RunReader, Unread, Visitor};
+use super::runs::{PlainSites, RunReader, Unread};
 use super::thread::Thread;
 use super::translate::Translator;
 use crate::record::entry::{Entry, Kind, Order, take_words};
@@ -76,17 +76,6 @@ pub(super) struct TailSampler {
     runs: RunReader,
 }
 
-/// A run that is held only has to be measured.
-struct Measure;
-
-impl Visitor for Measure {
-    fn begin(&mut self, _: u64, _: u32, _: &[u8]) -> bool {
-        true
-    }
-
-    fn end(&mut self, _: u64) {}
-}
-
 impl TailSampler {
     pub(super) fn new(translator: Translator) -> Self {
         Self {
@@ -130,7 +119,7 @@ impl TailSampler {
     fn hold_run(&mut self, step: StepRef, thread: &Thread, unread: Unread<'_>) -> usize {
         let room = self.translator.room.bytes().saturating_sub(self.reserve);
         let Some(held) = self.steps.get_mut(&step).filter(|_| room > 2 * BLOCK_BYTES) else { return 0 };
-        let run = self.runs.read(unread, &self.plain_sites, room, &mut Measure);
+        let run = self.runs.read(unread, &self.plain_sites, room);
         let start = held.begin_group(thread, unread.position, run.bytes);
         held.entries.extend_from_slice(&unread.bytes[..run.bytes]);
         for begin in self.runs.open(&run, unread) {

@@ -6,14 +6,14 @@
 use std::collections::VecDeque;
 
 use tickline_format::{
-    Ending, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SiteKind, SpanRef, SpanWriter, StepRef, Usage,
+    Ending, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SiteKind, SpanRef, StepRef, Usage,
 };
 
 use super::chunk::ChunkBuilder;
 use super::coroutines::{self, Coroutines};
 use super::limits::NO_LIMIT;
 use super::open_spans::{OpenSpan, Origin, Room, Tasks};
-use super::runs::{PlainSites, RunReader, Unread, Visitor};
+use super::runs::{self, PlainSites, RunReader, Unread};
 use super::thread::Thread;
 use super::watchdog::Watchdog;
 use crate::record::entry::{Entry, Kind, take_words};
@@ -41,22 +41,6 @@ pub(super) struct Translator {
     usage_offered: [bool; 5],
 }
 
-impl Visitor for SpanWriter<'_> {
-    #[inline(always)]
-    fn begin(&mut self, ticks: u64, site: u32, fields: &[u8]) -> bool {
-        let has_room = !self.is_full();
-        if has_room {
-            SpanWriter::begin(self, ticks, site, fields);
-        }
-        has_room
-    }
-
-    #[inline(always)]
-    fn end(&mut self, ticks: u64) {
-        SpanWriter::end(self, ticks);
-    }
-}
-
 impl Translator {
     pub(super) fn new(reading: Reading, room: usize, usage_offered: [bool; 5]) -> Self {
         Self {
@@ -78,8 +62,10 @@ impl Translator {
     #[inline(never)]
     pub(super) fn write_run(&mut self, thread: &mut Thread, unread: Unread<'_>) -> usize {
         self.chunk.select_in_context(thread);
-        let (runs, sites, room) = (&mut self.runs, &self.plain_sites, self.room.bytes());
-        let run = self.chunk.encoder.spans(|writer| runs.read(unread, sites, room, writer));
+        // Records are about as long as their entries at most.
+        let bytes = &unread.bytes[..unread.bytes.len().min(self.chunk.encoder.room())];
+        let run = self.runs.read(Unread { bytes, ..unread }, &self.plain_sites, self.room.bytes());
+        runs::encode(&bytes[..run.bytes], &mut self.chunk.encoder);
         self.chunk.events += run.events;
         for begin in self.runs.open(&run, unread) {
             let span = open_span(thread, &begin, NO_LIMIT);

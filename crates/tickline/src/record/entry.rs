@@ -142,12 +142,16 @@ pub(crate) fn take_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8
     Some((std::array::from_fn(|index| u64::from_ne_bytes(words[index])), rest))
 }
 
-/// Splits what follows the head of any entry but an `End` into its payload and the next entries.
+/// For the head of any entry but an `End`.
 #[inline]
-pub(crate) fn split_payload(head: u64, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let length = (head as u32 >> 8) as usize;
-    let (padded, rest) = bytes.split_at_checked(length.next_multiple_of(WORD_BYTES))?;
-    Some((&padded[..length], rest))
+pub(crate) fn payload_bytes(head: u64) -> usize {
+    (head as u32 >> 8) as usize
+}
+
+/// `next_multiple_of` takes several more steps, and each entry's place depends on this.
+#[inline]
+pub(crate) fn padded(bytes: usize) -> usize {
+    (bytes + WORD_BYTES - 1) & !(WORD_BYTES - 1)
 }
 
 pub(crate) struct Entry<'a> {
@@ -164,8 +168,9 @@ impl<'a> Entry<'a> {
     pub(crate) fn parse(bytes: &'a [u8], position: u64) -> Option<(Self, &'a [u8])> {
         let ([head, ticks], rest) = take_words(bytes)?;
         let kind = *KINDS.get(usize::from(head as u8))?;
-        let (payload, rest) = if kind == Kind::End { (&rest[..0], rest) } else { split_payload(head, rest)? };
-        Some((Self { head, kind, position, ticks, payload }, rest))
+        let length = if kind == Kind::End { 0 } else { payload_bytes(head) };
+        let (payload, rest) = rest.split_at_checked(padded(length))?;
+        Some((Self { head, kind, position, ticks, payload: &payload[..length] }, rest))
     }
 
     #[inline]
@@ -204,7 +209,7 @@ impl<'a> Entry<'a> {
     /// How much of its ring it takes.
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
-        HEAD_BYTES + self.payload.len().next_multiple_of(WORD_BYTES)
+        HEAD_BYTES + padded(self.payload.len())
     }
 
     /// Copies it, for `parse` to read again.

@@ -29,7 +29,7 @@ pub(super) struct Totals {
     pub(super) captures: u64,
     pub(super) incidents: u64,
     /// Another user's.
-    pub(super) foreign: u64,
+    pub(super) other_users: u64,
     /// When every folder was last looked at, in Unix milliseconds, and how long that took.
     pub(super) surveyed: Option<(u64, u64)>,
 }
@@ -40,11 +40,11 @@ impl Totals {
         self.rolled += other.rolled;
         self.captures += other.captures;
         self.incidents += other.incidents;
-        self.foreign += other.foreign;
+        self.other_users += other.other_users;
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.traces + self.rolled + self.captures + self.incidents + self.foreign
+        self.traces + self.rolled + self.captures + self.incidents + self.other_users
     }
 }
 
@@ -173,5 +173,5 @@ fn share(totals: &Totals, claims: &[Claim], request: DiskRequest, settings: &Set
         ending.fold(totals.incidents + totals.captures, u64::saturating_add)
     };
     let sharers = running.len() as u64 + u64::from(!matches!(request, DiskRequest::Incident { .. }));
-    usable_bytes(settings).saturating_sub(staying.saturating_add(totals.foreign)) / sharers.max(1)
+    usable_bytes(settings).saturating_sub(staying.saturating_add(totals.other_users)) / sharers.max(1)
 }

@@ -20,14 +20,14 @@ pub(super) struct Eviction<'a> {
     /// The folders that nobody claims, oldest first.
     pub(super) stored: Vec<Stored>,
     /// What other users' processes have claimed.
-    pub(super) foreign_claims: u64,
+    pub(super) other_users_claims: u64,
     pub(super) claims: &'a [Claim],
     pub(super) settings: &'a Settings,
 }
 
 impl Eviction<'_> {
     pub(super) fn totals(&self) -> Totals {
-        let mut totals = Totals { foreign: self.foreign_claims, surveyed: Some((0, 0)), ..Totals::default() };
+        let mut totals = Totals { other_users: self.other_users_claims, surveyed: Some((0, 0)), ..Totals::default() };
         for stored in &self.stored {
             totals.add(&stored.totals);
         }

@@ -205,20 +205,20 @@ impl OutputDir {
 
         // Only now, so that the folders which were made meanwhile are among them.
         let mut claims = turn.lasting_claims()?;
-        let mut foreign = Vec::new();
+        let mut other_users = Vec::new();
         for user in user_folders(&self.folder, &names).iter().filter(|user| user.path() != self.user.path()) {
             let (live, _) = self.mailbox.by_life(user, self.mailbox.peers(user)?)?;
-            foreign.extend(live.into_iter().flat_map(|peer| peer.state.claims));
+            other_users.extend(live.into_iter().flat_map(|peer| peer.state.claims));
         }
-        stored.retain(|it| !claims.iter().chain(&foreign).any(|claim| claim.name == it.name));
+        stored.retain(|it| !claims.iter().chain(&other_users).any(|claim| claim.name == it.name));
         stored.sort_by_key(|stored| stored.written);
         let own = claims.extract_if(.., |claim| claim.name == name).last();
         // A capture may have ended while its sweep waited.
         let is_outdated = matches!(request, DiskRequest::Recording { held: 1.., .. }) && own.is_none_or(|it| !it.is_recording);
 
         let is_wanted = !is_outdated && incident.is_none_or(|incident| is_worth_saving(incident, &stored, settings));
-        let foreign_claims = foreign.iter().map(|claim| claim.bytes).fold(0, u64::saturating_add).min(settings.max_disk);
-        let mut eviction = Eviction { directory: &self.folder, owner, stored, foreign_claims, claims: &claims, settings };
+        let other_users_claims = other_users.iter().map(|claim| claim.bytes).fold(0, u64::saturating_add).min(settings.max_disk);
+        let mut eviction = Eviction { directory: &self.folder, owner, stored, other_users_claims, claims: &claims, settings };
         let traces_before = eviction.totals().traces;
         if is_wanted {
             eviction.make_room(request);

@@ -63,7 +63,7 @@ impl Stored {
         let can_be_remade = !files.segments.is_empty() || name.starts_with(RUN_PREFIX);
         let (traces, kept) = if can_be_remade { (traces, recording) } else { (0, recording + traces) };
         let totals = if !is_own {
-            Totals { foreign: traces + kept, ..Totals::default() }
+            Totals { other_users: traces + kept, ..Totals::default() }
         } else if name.starts_with(INCIDENT_PREFIX) {
             Totals { traces, incidents: kept, ..Totals::default() }
         } else {
@@ -81,7 +81,7 @@ impl Stored {
     /// Returns the bytes freed.
     pub(super) fn delete(&mut self, directory: &Folder, part: Part, owner: u32) -> u64 {
         let before = self.totals.bytes();
-        if self.totals.foreign > 0 {
+        if self.totals.other_users > 0 {
             return 0;
         }
         if let Ok(folder) = directory.child(&self.name)

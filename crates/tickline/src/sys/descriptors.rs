@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::fs::File;
 
 use crossbeam_channel::Sender;
+use tickline_files::Descriptor;
 
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
@@ -34,6 +35,8 @@ pub(crate) fn leave_host_table(supervisor: &'static Sender<Job>) {
         for _ in 0..=libc::STDERR_FILENO {
             std::mem::forget(File::open("/dev/null").or_else(|_| File::open("/")));
         }
+    } else {
+        Descriptor::share_table_with_host();
     }
 }
 

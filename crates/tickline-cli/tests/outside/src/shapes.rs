@@ -1,6 +1,8 @@
 //! Functions of many shapes, each bare and marked. The tests compile this file in two editions, which drop temporaries at
 //! different times.
 
+#![allow(clippy::toplevel_ref_arg, reason = "it is one of the shapes")]
+
 use std::cell::RefCell;
 use std::future::Future;
 use std::pin::pin;
@@ -165,7 +167,7 @@ macro_rules! twice {
                     run(polls, moved_on_one_path(Loud("a"), Loud("b"), false));
                     run(polls, partly_captured(pair(), Loud("a")));
                     run(polls, pair().$module(Loud("a")));
-                    run(polls, borrows("one", &String::new(), "x"));
+                    run(polls, borrows("one", &"two".to_uppercase(), "x"));
                     run(polls, async { closure().await(" x ").to_owned() });
                     run(polls, coerces(polls == 1));
                     run(polls, inferred::<u8>());
