@@ -5,7 +5,7 @@ use crate::layout::{
     OP_REWIND, Predictor, TOKEN_TICKS,
 };
 use crate::varint::unzigzag;
-use crate::wire::{RECORD_KINDS, Wire};
+use crate::wire::{Variants, Wire};
 use crate::{ChunkHead, Error, Member, Record, RequestEvent, RequestKey};
 
 /// What lasts from one chunk of a segment to the next.
@@ -134,7 +134,7 @@ impl Chunk<'_> {
     ) -> Option<()> {
         let (&kind, mut fields) = record.split_first()?;
         match kind {
-            ..RECORD_KINDS => visit(ticks, Record::take(&mut record)?)?,
+            ..Record::COUNT => visit(ticks, Record::take(&mut record)?)?,
             KIND_SLOT => {
                 let slot = u32::take(&mut fields).filter(|&slot| slot <= self.max_slot)? as usize;
                 let keys = &mut self.decoder.keys;

@@ -181,6 +181,11 @@ macro_rules! structs {
     )*};
 }
 
+/// An enum whose variants are numbered from 0.
+pub(crate) trait Variants {
+    const COUNT: u8;
+}
+
 /// The same for the variants of an enum, each with its number.
 macro_rules! variants {
     ($type:ty { $($number:literal => $variant:ident $({ $($field:ident),* })? $(( $($item:ident),* ))?,)* }) => {
@@ -207,6 +212,10 @@ macro_rules! variants {
                     _ => None,
                 }
             }
+        }
+
+        impl<'a> Variants for $type {
+            const COUNT: u8 = [$($number),*].len() as u8;
         }
     };
 }
@@ -239,9 +248,7 @@ variants!(RequestEvent<'a> {
     4 => Ended(ending),
 });
 
-/// Every kind of [`Record`] is below this. Give a new kind this number, and raise it.
-pub(crate) const RECORD_KINDS: u8 = 30;
-
+// A new kind takes the next number.
 variants!(Record<'a> {
     0 => Begin { site, fields },
     1 => End { depth },

@@ -31,33 +31,26 @@
 // Most of the span path is out of reach there.
 #![cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code, unused_imports))]
 
-/// Items for the systems that Tickline records on.
-macro_rules! supported {
-    ($($item:item)*) => { $(#[cfg(any(target_os = "linux", target_os = "macos"))] $item)* };
-}
-
-/// Items for all other systems.
-macro_rules! unsupported {
-    ($($item:item)*) => { $(#[cfg(not(any(target_os = "linux", target_os = "macos")))] $item)* };
-}
-
 const COMPILED_IN: bool = cfg!(all(any(target_os = "linux", target_os = "macos"), not(feature = "disabled")));
 
 // The layers, from the top. Each uses only those after it; `docs/architecture.md` follows a span through them.
 mod api;
 
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), path = "process/unsupported.rs")]
 mod process;
 
-supported! {
-    mod drain;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod drain;
 
-    mod store;
-}
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod store;
 
 mod record;
 
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), path = "control/level.rs")]
 mod control;
 
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), path = "sys/unsupported.rs")]
 mod sys;
 
 pub use api::capture::{flush, set_label, snapshot, start, stop, try_flush};
@@ -102,43 +95,44 @@ pub mod __private {
         pub use tickline_macros::call;
 
         pub use crate::api::attribute::{MarkedBody, NotBoxedFuture, Output, Returned};
-        pub use crate::api::enabled::{end, no_span, no_step};
         pub use crate::api::field::{amount, field};
+        pub use crate::api::macro_support::{end, no_span, no_step};
         pub use crate::api::step::StepNumber;
         pub use crate::record::site::Site;
     }
 
-    supported! {
-        pub mod bindings {
-            //! What the bindings to other languages share.
-            pub use tickline_format::SiteKind;
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    pub mod bindings {
+        //! What the bindings to other languages share.
+        pub use tickline_format::SiteKind;
 
-            pub use crate::api::bindings::*;
-            pub use crate::api::coroutine::enter_coroutine;
-            pub use crate::api::future::FutureSpan;
-            pub use crate::api::gate::{ANYTHING, is_recording};
-            pub use crate::process::hooks::after_drain_starts;
-            pub use crate::process::lifetime::*;
-            pub use crate::record::local::OWN_STACK;
-            pub use crate::record::site::Site;
-            pub use crate::sys::log::log;
-        }
+        pub use crate::api::bindings::*;
+        pub use crate::api::coroutine::enter_coroutine;
+        pub use crate::api::future::FutureSpan;
+        pub use crate::api::gate::{ANYTHING, is_recording};
+        pub use crate::process::hooks::after_drain_starts;
+        pub use crate::process::interpreter::*;
+        pub use crate::record::local::OWN_STACK;
+        pub use crate::record::site::Site;
+        pub use crate::sys::log::log;
+    }
 
-        pub mod device {
-            //! What `tickline-device` records with.
-            pub use crate::api::device::*;
-            pub use crate::process::hooks::before_each_flush;
-            pub use crate::sys::log::log;
-        }
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    pub mod device {
+        //! What `tickline-device` records with.
+        pub use crate::api::device::*;
+        pub use crate::process::hooks::before_each_flush;
+        pub use crate::sys::log::log;
+    }
 
-        pub mod command {
-            //! What the `tickline` command shares with the processes that it steers.
-            pub use crate::control::commands::*;
-            pub use crate::control::environment::RUN_VARIABLE;
-            pub use crate::control::table::{duration, settings_table};
-            pub use crate::process::command::*;
-            pub use crate::store::segments::export_command;
-            pub use crate::store::mailbox::{ANSWER_SUFFIX, COMMAND_SUFFIX, listening, post};
-        }
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    pub mod command {
+        //! What the `tickline` command shares with the processes that it steers.
+        pub use crate::control::commands::*;
+        pub use crate::control::environment::RUN_VARIABLE;
+        pub use crate::control::table::{duration, settings_table};
+        pub use crate::process::cli_support::*;
+        pub use crate::store::mailbox::{ANSWER_SUFFIX, COMMAND_SUFFIX, listening, post};
+        pub use crate::store::segments::export_command;
     }
 }

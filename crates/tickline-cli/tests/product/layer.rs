@@ -191,3 +191,16 @@ fn a_span_that_closes_during_a_pause_does_not_stay_open() {
     assert!(trace.all("open").iter().all(|span| span.is_unfinished() && span.end_ns() < trace.one("last").start_ns()));
     assert_eq!(trace.all("open").len(), 23);
 }
+
+#[test]
+fn a_program_in_standby_can_change_its_variables_before_it_installs_the_layer() {
+    let program = Program::new(|_| {
+        // With a second subscriber alive, `tracing` holds a lock while it registers one.
+        let _other = tracing::Dispatch::new(tracing_subscriber::registry());
+        // SAFETY: no other thread of the program reads the environment.
+        unsafe { std::env::set_var("TICKLINE", "1") };
+        install();
+        drop(info_span!("recorded").entered());
+    });
+    assert_eq!(program.run(&[("TICKLINE", "standby")]).trace().names(), "recorded");
+}

@@ -133,6 +133,27 @@ fn without_reclaim_recording_stops_only_when_recordings_fill_the_directory() {
 }
 
 #[test]
+fn a_capture_that_has_rolled_goes_on_when_a_full_directory_has_room_again() {
+    let program = Program::new(|_| obey(|_| engine("")));
+    let mut running = program.start(&[ON, ("TICKLINE_MAX_DISK", "1MiB"), ("TICKLINE_JSON", "0")]);
+    for _ in 0..30 {
+        running.tell("");
+    }
+    let mut is_refused = || {
+        running.tell("");
+        program.tickline(&["status"]).stdout.contains("the disk budget is used up")
+    };
+    let filler = program.path("tickline-out/20200101T000000Z-host-1-abcdef");
+    fs::create_dir(&filler).unwrap();
+    fs::write(filler.join("000000.tickline"), vec![0; 1 << 20]).unwrap();
+    // A start scans a small directory, and so tells the others what it holds.
+    Running::start(program.command(&[], "", &[ON, ("TICKLINE_MAX_DISK", "1MiB")])).tell("");
+    assert!(eventually(&mut is_refused));
+    fs::remove_dir_all(filler).unwrap();
+    assert!(eventually(|| !is_refused()));
+}
+
+#[test]
 fn a_new_worst_case_is_saved_after_any_number_of_lesser_ones() {
     let program = Program::new(engine);
     let settings = [("TICKLINE_MAX_DISK", "32MiB"), ("TICKLINE_SLOW", "stalled>20ms"), ("TICKLINE_JSON", "0")];

@@ -5,7 +5,7 @@ mod measures;
 mod peers;
 mod slow_steps;
 mod stalls;
-mod standing;
+mod steady;
 
 pub(crate) use finding::Finding;
 pub(crate) use peers::Peers;
@@ -30,8 +30,8 @@ pub(crate) fn findings(
     let slow = peers.slow_steps();
     let (mut findings, told) = serving.map(|serving| stalls.findings(serving, &slow, labels)).unwrap_or_default();
     findings.extend(slow_steps::findings(&slow, &told, &slow_steps::Known { peers, stalls, ranks, labels }));
-    findings.extend(standing::device_waits(spans, peers, labels));
-    findings.extend(standing::slow_ranks(ranks, peers, labels));
+    findings.extend(steady::device_waits(spans, peers, labels));
+    findings.extend(steady::slow_ranks(ranks, peers, labels));
     findings.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms));
     findings.truncate(MAX_FINDINGS);
     findings

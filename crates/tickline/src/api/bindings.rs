@@ -56,8 +56,8 @@ impl Values {
     pub fn reset(&mut self, name: Option<&str>) {
         self.bytes.clear();
         if let Some(name) = name {
-fields::push(&mut self.bytes, Value::Text(name));
-}
+            fields::push(&mut self.bytes, Value::Text(name));
+        }
         self.name_bytes = self.bytes.len();
     }
 

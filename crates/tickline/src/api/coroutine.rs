@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::gate::is_recording;
 use crate::record::local::{OWN_STACK, Priority, local};
-use crate::record::scope::Scope;
+use crate::record::step_context::Scope;
 
 thread_local! {
     /// Those of the coroutines that are waiting in a step, and under 0 the thread's own.

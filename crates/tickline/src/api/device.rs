@@ -12,7 +12,7 @@ use crate::control::Level;
 use crate::record::entry::Kind;
 use crate::record::local::{Priority, local};
 use crate::record::recorder::Recorder;
-use crate::sys::muted::set_muted;
+use crate::sys::reentrancy::set_muted;
 use crate::sys::{clock, library, thread};
 
 /// Changes in the child of a `fork`.
@@ -69,7 +69,13 @@ pub fn ran(ticket: u64, time: Option<(u64, u64)>) {
 /// The device of `stream` read `device_ns` within `error_ns` of `monotonic_ns`.
 pub fn clock_pair(stream: u32, device_ns: u64, monotonic_ns: u64, error_ns: u64) {
     if is_recording() && stream != 0 {
-        local().words(Priority::Closing, Kind::DeviceClock, stream, clock::ticks(), [device_ns, monotonic_ns, error_ns]);
+        local().words(
+            Priority::Closing,
+            Kind::DeviceClock,
+            stream,
+            clock::ticks(),
+            [device_ns, monotonic_ns, error_ns],
+        );
     }
 }
 
@@ -77,6 +83,6 @@ pub fn clock_pair(stream: u32, device_ns: u64, monotonic_ns: u64, error_ns: u64)
 #[cold]
 pub fn lose(cause: LossCause) {
     if let Some(rings) = Recorder::current().and_then(Recorder::rings) {
-rings.lose(cause, false);
-}
+        rings.lose(cause, false);
+    }
 }

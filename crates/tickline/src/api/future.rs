@@ -11,7 +11,7 @@ use super::step::{Step, StepCount, StepHandle};
 use crate::COMPILED_IN;
 use crate::record::entry::Kind;
 use crate::record::local::{Priority, local};
-use crate::record::scope::Scope;
+use crate::record::step_context::Scope;
 use crate::sys::clock;
 
 /// In place of the busy ticks, before the first poll.

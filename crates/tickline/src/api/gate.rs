@@ -40,12 +40,12 @@ impl Site {
             SiteKind::Step | SiteKind::Transfer => CONTEXT_CHANGED,
             SiteKind::Counter | SiteKind::Stream => 0,
         };
-        let attention = local().attention.get() & heeded;
-        if attention != 0 || number == UNKNOWN {
-            if attention & LEFT_OUT != 0 {
+        let flags = local().flags.get() & heeded;
+        if flags != 0 || number == UNKNOWN {
+            if flags & LEFT_OUT != 0 {
                 return None;
             }
-            number = self.admit_slowly(number, attention)?;
+            number = self.admit_slowly(number, flags)?;
         }
         Some(Enabled { site: self, number })
     }
@@ -58,9 +58,9 @@ impl Site {
     }
 
     #[inline(never)]
-    fn admit_slowly(&'static self, gate: u32, attention: u8) -> Option<u32> {
+    fn admit_slowly(&'static self, gate: u32, flags: u8) -> Option<u32> {
         let gate = if gate == UNKNOWN { gates::decide(self) } else { gate };
-        (gate != CLOSED && (attention == 0 || local().tell_context(Priority::Event))).then_some(gate)
+        (gate != CLOSED && (flags == 0 || local().tell_context(Priority::Event))).then_some(gate)
     }
 }
 

@@ -1,21 +1,21 @@
 //! What programs call, and what the macros and the bindings call for them.
 
 pub(crate) mod attribute;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) mod bindings;
 pub(crate) mod capture;
-pub(crate) mod enabled;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) mod coroutine;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) mod device;
 pub(crate) mod field;
 pub(crate) mod future;
 pub(crate) mod gate;
 #[cfg(feature = "tracing")]
 pub(crate) mod layer;
+pub(crate) mod macro_support;
 mod macros;
 pub(crate) mod request;
 pub(crate) mod span;
 pub(crate) mod step;
 pub(crate) mod transfer;
-
-supported! {
-    pub(crate) mod bindings;
-    pub(crate) mod coroutine;
-    pub(crate) mod device;
-}

@@ -10,7 +10,7 @@ use super::gate::is_recording;
 use crate::COMPILED_IN;
 use crate::record::entry::Kind;
 use crate::record::local::{Priority, local};
-use crate::record::names;
+use crate::record::request_id_cache;
 use crate::sys::clock;
 
 /// It holds a UUID with a prefix and a suffix, and makes a request 64 bytes to copy.
@@ -142,10 +142,10 @@ impl Request {
             if is_recording()
                 && local().bytes(Priority::Detail, Kind::RequestName, 0, clock::ticks(), request.key.0, id)
             {
-                names::remember(request.key);
+                request_id_cache::remember(request.key);
             }
         }
-        if COMPILED_IN && !names::is_known(self.key) {
+        if COMPILED_IN && !request_id_cache::is_known(self.key) {
             write(self);
         }
     }

@@ -8,9 +8,9 @@ use super::span::Span;
 use crate::COMPILED_IN;
 use crate::record::entry::Kind;
 use crate::record::local::{Priority, left_thread, local};
-use crate::record::meter::Baseline;
 use crate::record::recorder::Recorder;
-use crate::record::scope::{Inside, Scope};
+use crate::record::step_context::{Inside, Scope};
+use crate::record::thread_usage::Baseline;
 use crate::sys::clock;
 
 /// One turn of a server's loop, which ends when this guard is dropped. [`step!`](crate::step) makes one.

@@ -25,11 +25,11 @@ use crate::control::config::Config;
 use crate::control::environment::RUN_VARIABLE;
 use crate::control::settings::Settings;
 use crate::record::recorder::{Recorder, Rings};
-use crate::record::{meter, names};
+use crate::record::{request_id_cache, thread_usage};
+use crate::store::export_worker::{ExportWorker, Losses, UnsavedIncidents};
 use crate::store::incidents::{Place, Unsaved};
 use crate::store::output_dir::CurrentDir;
 use crate::store::segments::SegmentStore;
-use crate::store::writer::{Losses, UnsavedIncidents, Writer};
 use crate::sys::{clock, host, thread};
 
 /// A quiet capture still writes a chunk this often, so that a hang shows how long it lasted.
@@ -208,7 +208,7 @@ impl Capture {
         let now = if reading.monotonic_ns > origin.monotonic_ns + RATE_WINDOW_NS { reading } else { clock::reading() };
         let ticks_in_ns = now.ticks.saturating_sub(origin.ticks) as f64
             / now.monotonic_ns.saturating_sub(origin.monotonic_ns).max(1) as f64;
-        meter::set_ticks_in_ns(ticks_in_ns);
+        thread_usage::set_ticks_in_ns(ticks_in_ns);
         let limits = &mut self.sampler.translator.watchdog.limits;
         limits.ticks_in_ns = ticks_in_ns;
         limits.follow(&self.config.settings.slow);
@@ -267,7 +267,7 @@ impl Capture {
         if is_end {
             encoder.push(self.reading.ticks, &Record::CaptureEnd);
         }
-        self.store.write_last_word(encoder.finish());
+        self.store.write_loss_chunk(encoder.finish());
     }
 
     fn begin_segment(&mut self, threads: &mut [Thread]) {
@@ -277,7 +277,7 @@ impl Capture {
         }
         self.unwritten_events += self.events() - self.written_events;
         self.written_events = self.events();
-        names::forget_all();
+        request_id_cache::forget_all();
         checkpoint::write(&mut self.sampler.translator, threads, self.reading, |chunk| {
             self.store.append(chunk, &self.config.settings);
         });
@@ -333,7 +333,11 @@ impl Capture {
     }
 
     /// Hands over the incidents whose turn has come, and returns the last.
-    pub(super) fn save_incidents(&mut self, is_urgent: impl Fn(IncidentKind) -> bool, writer: &mut Writer) -> Option<Saving> {
+    pub(super) fn save_incidents(
+        &mut self,
+        is_urgent: impl Fn(IncidentKind) -> bool,
+        writer: &mut ExportWorker,
+    ) -> Option<Saving> {
         let (ns, steps) = (self.since_origin(self.reading.ticks), self.sampler.translator.watchdog.steps);
         let (now, kept_bytes) = (Progress { ns, bytes: self.store.bytes_ever, steps }, self.store.grant.ceiling);
         let mut last = None;
@@ -346,7 +350,7 @@ impl Capture {
         last
     }
 
-    fn save(&mut self, Pending { incident, place, .. }: Pending, writer: &mut Writer) -> Saving {
+    fn save(&mut self, Pending { incident, place, .. }: Pending, writer: &mut ExportWorker) -> Saving {
         let (cause, settings) = (incident.cause.clone(), self.settings());
         match Unsaved::take(incident, place, &self.store, (self.reading, self.events()), settings) {
             Ok(unsaved) => writer.save_incident(unsaved, Arc::clone(&self.unsaved_incidents), self.rings, settings),
@@ -381,7 +385,7 @@ impl Capture {
         }
     }
 
-    pub(super) fn end(mut self, at: Reading, merger: &mut Merger, writer: &mut Writer) {
+    pub(super) fn end(mut self, at: Reading, merger: &mut Merger, writer: &mut ExportWorker) {
         self.begin_round(at);
         merger.write_closes(&mut self, true);
         self.store.check_for_deletion();

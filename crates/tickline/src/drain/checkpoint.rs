@@ -46,7 +46,11 @@ fn repeat_begin(chunk: &mut ChunkBuilder, thread: &mut Thread, span: &OpenSpan) 
     chunk.begin(span.ticks, span.site, &span.fields);
 }
 
-fn repeat_task(chunk: &mut ChunkBuilder, thread: &mut Thread, &Task { number: task, ref span, origin, started, .. }: &Task) {
+fn repeat_task(
+    chunk: &mut ChunkBuilder,
+    thread: &mut Thread,
+    &Task { number: task, ref span, origin, started, .. }: &Task,
+) {
     if origin == Origin::Tracing {
         chunk.select_in(thread, Context { step: span.step, ..Context::default() });
         chunk.describe(span.site);

@@ -47,7 +47,8 @@ impl Coroutines {
     #[inline]
     pub(super) fn find_task(&self, thread: &mut Thread, tasks: &Tasks) {
         let mut found = tasks.get(thread.polled_id);
-        if let Some(waiting) = self.waiting.get(&key(thread, thread.coroutine)).and_then(|ids| tasks.get(*ids.last()?)) {
+        if let Some(waiting) = self.waiting.get(&key(thread, thread.coroutine)).and_then(|ids| tasks.get(*ids.last()?))
+        {
             found = found.filter(|polled| polled.span.ticks > waiting.span.ticks).or(Some(waiting));
         }
         thread.task_id = found.map_or(thread.polled_id, |task| task.span.id);

@@ -16,8 +16,8 @@ use crate::control::commands::{Answer, Command};
 use crate::control::config::Config;
 use crate::control::settings::Source;
 use crate::record::recorder::Recorder;
+use crate::store::export_worker::ExportWorker;
 use crate::store::output_dir::{CurrentDir, OutputDir};
-use crate::store::writer::Writer;
 use crate::sys::log::log;
 use crate::sys::rate_limit::RateLimit;
 use crate::sys::{clock, host};
@@ -67,7 +67,7 @@ struct Drain<'a, H: 'static> {
     capture: Option<Capture>,
     captures: RateLimit,
     dir: Rc<RefCell<CurrentDir>>,
-    writer: Writer,
+    writer: ExportWorker,
     settings_file: SettingsFile,
     commands: Commands,
     polls: u64,
@@ -86,7 +86,7 @@ pub(crate) fn run<H: Host>(host: &'static H, inbox: &Receiver<Message>) {
         capture: None,
         captures: RateLimit::default(),
         dir: Rc::default(),
-        writer: Writer::default(),
+        writer: ExportWorker::default(),
         settings_file: SettingsFile::default(),
         commands: Commands::default(),
         polls: 0,
@@ -172,7 +172,8 @@ impl<H: Host> Drain<'_, H> {
         self.round(at);
         let settings = &config.settings;
         let may_end = !settings.recording && self.captures.allows(at.monotonic_ns, CAPTURE_INTERVAL_NS, CAPTURE_BURST);
-        let ends = |capture: &Capture| (may_end && capture.paused_at.is_none()) || capture.settings().dir != settings.dir;
+        let ends =
+            |capture: &Capture| (may_end && capture.paused_at.is_none()) || capture.settings().dir != settings.dir;
         if self.capture.as_ref().is_some_and(ends) {
             self.end_capture(at);
         }
@@ -247,7 +248,8 @@ impl<H: Host> Drain<'_, H> {
         }
         let mut is_written = true;
         if let Some(capture) = &mut self.capture {
-            capture.save_incidents(|kind| matches!(kind, IncidentKind::Snapshot | IncidentKind::Panic), &mut self.writer);
+            capture
+                .save_incidents(|kind| matches!(kind, IncidentKind::Snapshot | IncidentKind::Panic), &mut self.writer);
             is_written = capture.store.failure.is_none();
         }
         self.writer.stop_hurrying(move || {
@@ -351,10 +353,14 @@ impl<H: Host> Drain<'_, H> {
             }
             Command::Snapshot(why) => {
                 self.raise(IncidentKind::Snapshot, format!("snapshot: {why}"), clock::reading());
-                let Some(capture) = &mut self.capture else { return Outcome::Refused("it is not recording".to_owned()) };
+                let Some(capture) = &mut self.capture else {
+                    return Outcome::Refused("it is not recording".to_owned());
+                };
                 match capture.save_incidents(|kind| kind == IncidentKind::Snapshot, &mut self.writer) {
                     Some(saving) => Outcome::Saving(saving),
-                    None => Outcome::Refused("it has saved many snapshots, and saves this one within a minute".to_owned()),
+                    None => {
+                        Outcome::Refused("it has saved many snapshots, and saves this one within a minute".to_owned())
+                    }
                 }
             }
         }

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::runs::Unread;
+use super::fast_path::Unread;
 use super::tail_sampling::TailSampler;
 use super::thread::Thread;
 use crate::record::entry::{Entry, Kind, Order};

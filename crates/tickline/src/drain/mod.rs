@@ -11,15 +11,15 @@ mod checkpoint;
 mod chunk;
 mod commands;
 mod coroutines;
+mod fast_path;
 mod incident_queue;
-mod limits;
 pub(crate) mod main_loop;
 mod merge;
 #[cfg(test)]
 mod model_test;
 mod open_spans;
-mod runs;
 mod settings_file;
+mod slow_limits;
 mod status;
 mod tail_sampling;
 mod thread;

@@ -204,7 +204,8 @@ impl Model {
                 }
                 None => {
                     let number = self.made.len() as u64;
-                    let step = self.begin(thread, Kind::Step, &STEP, &[Value::Unsigned(number), Value::Bool(is_sampled)]);
+                    let step =
+                        self.begin(thread, Kind::Step, &STEP, &[Value::Unsigned(number), Value::Bool(is_sampled)]);
                     self.threads[thread].step = Some(step);
                     if !is_sampled {
                         self.unsampled_steps.push(number);

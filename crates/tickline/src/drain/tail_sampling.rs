@@ -9,8 +9,8 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use tickline_format::{Context, SiteKind, StepRef};
 
-use super::limits::NO_LIMIT;
-use super::runs::{PlainSites, RunReader, Unread};
+use super::fast_path::{PlainSites, RunReader, Unread};
+use super::slow_limits::NO_LIMIT;
 use super::thread::Thread;
 use super::translate::Translator;
 use crate::record::entry::{Entry, Kind, Order, take_words};
@@ -155,10 +155,11 @@ impl TailSampler {
         match entry.kind {
             BeginPolled | Create => thread.tail_sampled_step(),
             // Counters and transfers are recorded in every step.
-            Begin | Moment => thread.tail_sampled_step().filter(|_| Site::numbered(entry.small()).is_some_and(is_detail)),
-            End | Field | Members | Detach | Start | Finish | TaskField | TaskMembers | Enter | Exit | Close | Launch => {
-                self.spans.get(&entry.span()).map(|span| span.step)
+            Begin | Moment => {
+                thread.tail_sampled_step().filter(|_| Site::numbered(entry.small()).is_some_and(is_detail))
             }
+            End | Field | Members | Detach | Start | Finish | TaskField | TaskMembers | Enter | Exit | Close
+            | Launch => self.spans.get(&entry.span()).map(|span| span.step),
             Step | StepEnd | Thread | Context | Ran | DeviceClock => None,
             RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => None,
         }

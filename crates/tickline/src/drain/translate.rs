@@ -11,9 +11,9 @@ use tickline_format::{
 
 use super::chunk::ChunkBuilder;
 use super::coroutines::{self, Coroutines};
-use super::limits::NO_LIMIT;
+use super::fast_path::{self, PlainSites, RunReader, Unread};
 use super::open_spans::{OpenSpan, Origin, Room, Tasks};
-use super::runs::{self, PlainSites, RunReader, Unread};
+use super::slow_limits::NO_LIMIT;
 use super::thread::Thread;
 use super::watchdog::Watchdog;
 use crate::record::entry::{Entry, Kind, take_words};
@@ -65,7 +65,7 @@ impl Translator {
         // Records are about as long as their entries at most.
         let bytes = &unread.bytes[..unread.bytes.len().min(self.chunk.encoder.room())];
         let run = self.runs.read(Unread { bytes, ..unread }, &self.plain_sites, self.room.bytes());
-        runs::encode(&bytes[..run.bytes], &mut self.chunk.encoder);
+        fast_path::encode(&bytes[..run.bytes], &mut self.chunk.encoder);
         self.chunk.events += run.events;
         for begin in self.runs.open(&run, unread) {
             let span = open_span(thread, &begin, NO_LIMIT);

@@ -61,8 +61,8 @@ impl UsageTracks {
             ("host memory, MiB", host_memory()),
         ] {
             if let Some(bytes) = bytes {
-record(name, rounded(bytes / MIB));
-}
+                record(name, rounded(bytes / MIB));
+            }
         }
     }
 }
@@ -93,12 +93,7 @@ impl Waits {
             .flatten()
     }
 
-    pub(super) fn sample(
-        &mut self,
-        now: Reading,
-        threads: &[Thread],
-        mut record: impl FnMut(&str, f64),
-    ) {
+    pub(super) fn sample(&mut self, now: Reading, threads: &[Thread], mut record: impl FnMut(&str, f64)) {
         if now.monotonic_ns < self.due_ns {
             return;
         }
@@ -117,8 +112,8 @@ impl Waits {
             let sample = earlier.get(&key).map(|(before, _)| rounded((total - before).max(0.0) / 1e6));
             // A counter holds its value until the next.
             if let Some(changed) = sample.filter(|_| sample != earlier[&key].1) {
-record(&name, changed);
-}
+                record(&name, changed);
+            }
             self.before.insert(key, (total, sample));
         }
     }
@@ -174,10 +169,14 @@ impl Cgroup {
             let old = groups.iter().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
             let (controllers, path) = old.or(groups.iter().find(|(controllers, _)| controllers.is_empty()))?;
             // In version 1 a mount need not be named as its controllers are listed, but each of them has a link to it.
-            let (mounts, name) = if old.is_some() { ([controller, controllers], old_name) } else { (["", ""], new_name) };
+            let (mounts, name) =
+                if old.is_some() { ([controller, controllers], old_name) } else { (["", ""], new_name) };
             let roots = mounts.map(|mount| Path::new("/sys/fs/cgroup").join(mount));
             // A container may have its own group mounted as the root.
-            let found = roots.iter().flat_map(|root| [root.join(path).join(name), root.join(name)]).find(|path| path.exists())?;
+            let found = roots
+                .iter()
+                .flat_map(|root| [root.join(path).join(name), root.join(name)])
+                .find(|path| path.exists())?;
             Some((old.is_none(), found))
         };
         Self {

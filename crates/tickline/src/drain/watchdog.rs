@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tickline_format::{IncidentKind, SiteKind};
 
-use super::limits::Limits;
 use super::open_spans::OpenSpan;
+use super::slow_limits::Limits;
 use crate::record::site::Site;
 
 /// An open span hangs once it is this many times over its limit, and this old.
@@ -79,11 +79,19 @@ impl Watchdog {
         let verb = if is_hang { "is still open after" } else { "took" };
         let (ms, limit_ms) = (self.limits.ms(length), self.limits.ms(span.limit));
         let text = format!("{} {verb} {ms:.3} ms (limit {limit_ms:.3} ms)", title(span.site, &span.fields));
-        let cause = Cause { severity, ..self.cause(kind, name(span.site, &span.fields).to_owned(), text, ticks, position) };
+        let cause =
+            Cause { severity, ..self.cause(kind, name(span.site, &span.fields).to_owned(), text, ticks, position) };
         *(if is_hang { &mut self.hang } else { &mut self.slow }) = Some(cause);
     }
 
-    pub(super) fn cause(&self, kind: IncidentKind, subject: String, text: String, ticks: Range<u64>, position: u64) -> Cause {
+    pub(super) fn cause(
+        &self,
+        kind: IncidentKind,
+        subject: String,
+        text: String,
+        ticks: Range<u64>,
+        position: u64,
+    ) -> Cause {
         let steps_position = match self.steps {
             0 => position,
             steps => self.step_ends[steps as usize % self.step_ends.len()],

@@ -29,7 +29,9 @@ pub(super) fn watch_for_panics(panicked: fn(String), finish: extern "C" fn()) {
                 return;
             }
             // The message may hold a user's text, so only the place is recorded.
-            panicked(panic.location().map(|place| format!(" at {}:{}", place.file(), place.line())).unwrap_or_default());
+            panicked(
+                panic.location().map(|place| format!(" at {}:{}", place.file(), place.line())).unwrap_or_default(),
+            );
             earlier(panic);
             // A panic that unwinds out of `main` reaches `exit`. One that aborts does not, and none of those can be caught.
             if cfg!(panic = "abort") {

@@ -9,7 +9,7 @@ use crate::control::Level;
 use crate::control::config::Config;
 use crate::drain::main_loop::Host;
 use crate::record::site::{CLOSED, Site};
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 
 /// Sets a site's gate, and returns it. While the thread is muted it is left as it is, and counts as closed.
 #[cold]

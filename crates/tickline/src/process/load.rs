@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::state::{IS_UNLOADING, PROGRAM_AT_LOAD, Process, read_environment};
 use crate::control::environment::{Environment, PROGRAM_VARIABLE};
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 use crate::sys::thread::catch_panic;
 use crate::sys::{host, scheduling};
 

@@ -11,7 +11,7 @@ use crate::record::local::local;
 use crate::record::site::OWN_COUNTERS;
 use crate::sys::library::Library;
 use crate::sys::log::log;
-use crate::sys::muted::set_muted;
+use crate::sys::reentrancy::set_muted;
 use crate::sys::thread;
 
 /// How often it looks at the settings while they have it off.
@@ -52,13 +52,13 @@ pub(super) fn start(period: impl Fn() -> Option<Duration> + Send + 'static) {
 fn load() -> Result<Nvml, String> {
     // SAFETY: the signatures are those of `nvml.h`, and each pointer is valid for its write.
     unsafe {
-        let library =
-            Library::open("libnvidia-ml.so.1".as_ref()).map_err(|_| "there is no libnvidia-ml.so.1")?;
+        let library = Library::open("libnvidia-ml.so.1".as_ref()).map_err(|_| "there is no libnvidia-ml.so.1")?;
         let check = |code: c_int| if code == 0 { Ok(()) } else { Err(format!("NVML gives error {code}")) };
         check(library.function::<unsafe extern "C" fn() -> c_int>(c"nvmlInit_v2")?())?;
         let mut count = 0;
         check(library.function::<unsafe extern "C" fn(*mut u32) -> c_int>(c"nvmlDeviceGetCount_v2")?(&mut count))?;
-        let by_index = library.function::<unsafe extern "C" fn(u32, *mut Gpu) -> c_int>(c"nvmlDeviceGetHandleByIndex_v2")?;
+        let by_index =
+            library.function::<unsafe extern "C" fn(u32, *mut Gpu) -> c_int>(c"nvmlDeviceGetHandleByIndex_v2")?;
         let gpu = |index| {
             let (mut gpu, names) =
                 (null_mut(), ["memory, MiB", "utilisation, %"].map(|what| format!("GPU {index} {what}")));

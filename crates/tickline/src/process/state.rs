@@ -18,10 +18,10 @@ use crate::control::settings::Source;
 use crate::drain::main_loop::{self, Edit, Host, Message};
 use crate::record::local::{self, local};
 use crate::record::recorder::Recorder;
-use crate::record::{names, nvtx, site};
+use crate::record::{nvtx, request_id_cache, site};
 use crate::store::mailbox;
 use crate::sys::log::{self, log};
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 use crate::sys::{clock, descriptors, fork, host};
 
 /// The longest that `flush` and exit wait. It leaves a little of two seconds to the rest of the exit.
@@ -207,7 +207,7 @@ impl Process {
         let every = if settings.verbose { 1 } else { settings.every_steps };
         self.recorder.steps.follow(every, settings.slow.any(), settings.steps.unwrap_or(0), is_fresh_start);
         if is_fresh_start && settings.recording {
-            names::forget_all();
+            request_id_cache::forget_all();
         }
         let (config, at) = (Arc::new(config), clock::reading());
         CHANGED_AT.store(at.ticks + 1, Relaxed);
@@ -273,7 +273,9 @@ impl Process {
         let deadline = Instant::now() + PATIENCE;
         hooks::BEFORE_FLUSH.run();
         let (done, wait) = crossbeam_channel::bounded(1);
-        if let Err(error) = self.messages.send_deadline(Message::Flush { at: clock::reading(), is_exit, done }, deadline) {
+        if let Err(error) =
+            self.messages.send_deadline(Message::Flush { at: clock::reading(), is_exit, done }, deadline)
+        {
             return if error.is_timeout() { Flushed::TimedOut } else { Flushed::Failed };
         }
         self.recorder.wake_drain();

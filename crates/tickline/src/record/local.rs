@@ -10,17 +10,17 @@ use tickline_format::LossCause;
 use tickline_format::fields::{self, Value};
 
 use super::entry::{self, HEAD_BYTES, Kind, TAIL_SAMPLED, put_words};
-use super::meter::Meter;
 use super::nvtx;
 use super::recorder::Recorder;
 use super::ring::{Need, WORD_BYTES, Writer};
-use super::scope::{Inside, Scope};
-use crate::sys::muted::is_muted;
+use super::step_context::{Inside, Scope};
+use super::thread_usage::Meter;
+use crate::sys::reentrancy::is_muted;
 use crate::sys::{clock, thread};
 
-/// In `Local::attention`: sampling has left out the inside of the current step.
+/// In `Local::flags`: sampling has left out the inside of the current step.
 pub(crate) const LEFT_OUT: u8 = 1;
-/// In `Local::attention`: the ring has not been told of the current step, task or coroutine.
+/// In `Local::flags`: the ring has not been told of the current step, task or coroutine.
 const STEP_CHANGED: u8 = 2;
 const TASK_CHANGED: u8 = 4;
 const COROUTINE_CHANGED: u8 = 8;
@@ -44,7 +44,7 @@ pub(crate) enum Priority {
 pub(crate) struct Local {
     writer: Writer,
     /// Zero when a span can begin with no more thought.
-    pub(crate) attention: Cell<u8>,
+    pub(crate) flags: Cell<u8>,
     pub(crate) meter: Meter,
     scope: Cell<Scope>,
     /// The span of the future that is being polled, or 0.
@@ -68,7 +68,7 @@ thread_local! {
     static LOCAL: Local = const {
         Local {
             writer: Writer::new(),
-            attention: Cell::new(0),
+            flags: Cell::new(0),
             meter: Meter::new(),
             scope: Cell::new(Scope::NONE),
             task: Cell::new(0),
@@ -140,7 +140,7 @@ impl Local {
 
     pub(crate) fn set_coroutine(&self, coroutine: u64) {
         self.coroutine.set(coroutine);
-        self.attention.set(self.attention.get() | COROUTINE_CHANGED);
+        self.flags.set(self.flags.get() | COROUTINE_CHANGED);
     }
 
     #[inline]
@@ -157,8 +157,7 @@ impl Local {
     #[inline]
     pub(crate) fn set_task(&self, task: u64) {
         self.task.set(task);
-        self.attention
-            .set(self.attention.get() & !TASK_CHANGED | (u8::from(task != self.told_task.get()) * TASK_CHANGED));
+        self.flags.set(self.flags.get() & !TASK_CHANGED | (u8::from(task != self.told_task.get()) * TASK_CHANGED));
     }
 
     #[inline]
@@ -166,8 +165,8 @@ impl Local {
         self.scope.set(scope);
         self.scope_changes.set(self.scope_changes.get().wrapping_add(1));
         let changed = self.told_step.get() != (scope.site, scope.number);
-        self.attention.set(
-            self.attention.get() & (TASK_CHANGED | COROUTINE_CHANGED)
+        self.flags.set(
+            self.flags.get() & (TASK_CHANGED | COROUTINE_CHANGED)
                 | (u8::from(scope.inside == Inside::LeftOut) * LEFT_OUT)
                 | (u8::from(changed) * STEP_CHANGED),
         );
@@ -186,7 +185,7 @@ impl Local {
         if told {
             self.told_task.set(task);
             self.told_step.set((scope.site, scope.number));
-            self.attention.set(self.attention.get() & !CONTEXT_CHANGED);
+            self.flags.set(self.flags.get() & !CONTEXT_CHANGED);
         }
         told
     }

@@ -2,12 +2,12 @@
 
 pub(crate) mod entry;
 pub(crate) mod local;
-pub(crate) mod meter;
-pub(crate) mod names;
 pub(crate) mod nvtx;
 pub(crate) mod recorder;
+pub(crate) mod request_id_cache;
 pub(crate) mod ring;
-pub(crate) mod scope;
 pub(crate) mod site;
+pub(crate) mod step_context;
 pub(crate) mod step_rules;
 mod sync;
+pub(crate) mod thread_usage;

@@ -9,7 +9,7 @@ use super::entry::Kind;
 use super::site::Site;
 use crate::sys::library::Library;
 use crate::sys::log::log;
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 
 const VARIABLE: &str = "NVTX_INJECTION64_PATH";
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::scope::Inside;
+use super::step_context::Inside;
 
 /// Stores are ordered by the gates, which open after them.
 #[derive(Default)]

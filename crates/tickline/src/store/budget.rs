@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::names::INCIDENT_PREFIX;
+use super::folder_names::INCIDENT_PREFIX;
 use crate::control::settings::Settings;
 
 /// The most that a process writes as the trace of its own capture.
@@ -31,7 +31,7 @@ pub(super) struct Totals {
     /// Another user's.
     pub(super) other_users: u64,
     /// When every folder was last looked at, in Unix milliseconds, and how long that took.
-    pub(super) surveyed: Option<(u64, u64)>,
+    pub(super) scanned: Option<(u64, u64)>,
 }
 
 impl Totals {
@@ -132,8 +132,8 @@ pub(super) fn claimed_by_incidents(claims: &[Claim]) -> u64 {
 /// `claims` are all the others.
 pub(super) fn grant(totals: &Totals, claims: &[Claim], request: DiskRequest, settings: &Settings) -> Grant {
     let budget = usable_bytes(settings);
-    // Until a large directory has been surveyed, nothing says that it has more room than this.
-    let unknown = if totals.surveyed.is_some() { 0 } else { budget - budget / 64 };
+    // Until a large directory has been scanned, nothing says that it has more room than this.
+    let unknown = if totals.scanned.is_some() { 0 } else { budget - budget / 64 };
     let claimed = claims.iter().map(|claim| claim.bytes).fold(0, u64::saturating_add);
     let free = budget.saturating_sub(claimed.saturating_add(totals.bytes() + unknown));
 

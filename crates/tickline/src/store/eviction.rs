@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use tickline_files::Folder;
 use tickline_format::IncidentKind;
 
-use super::admission::{MAX_INCIDENTS, is_repeat};
 use super::budget::{self, Claim, DiskRequest, Totals};
-use super::survey::{Part, Stored};
+use super::incident_admission::{MAX_INCIDENTS, is_repeat};
+use super::scan::{Part, Stored};
 use crate::control::settings::Settings;
 
 pub(super) struct Eviction<'a> {
@@ -27,7 +27,7 @@ pub(super) struct Eviction<'a> {
 
 impl Eviction<'_> {
     pub(super) fn totals(&self) -> Totals {
-        let mut totals = Totals { other_users: self.other_users_claims, surveyed: Some((0, 0)), ..Totals::default() };
+        let mut totals = Totals { other_users: self.other_users_claims, scanned: Some((0, 0)), ..Totals::default() };
         for stored in &self.stored {
             totals.add(&stored.totals);
         }
@@ -57,7 +57,10 @@ impl Eviction<'_> {
             }
             DiskRequest::Incident { .. } => {
                 let taken = self.incident_bytes() + grant.needed;
-                self.delete_traces(taken.saturating_sub(budget::incident_limit(self.settings, false)), Stored::is_incident);
+                self.delete_traces(
+                    taken.saturating_sub(budget::incident_limit(self.settings, false)),
+                    Stored::is_incident,
+                );
             }
         }
         let is_older = |stored: &Stored| request.began().is_none_or(|began| stored.written < began);

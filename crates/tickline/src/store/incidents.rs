@@ -8,7 +8,7 @@ use tickline_files::{AtomicFile, Descriptor, Folder};
 use tickline_format::{ChunkHead, Encoder, INCIDENT_FILE, Incident, IncidentKind, Reading, Record, segment_name};
 
 use super::budget::DiskRequest;
-use super::names::{INCIDENT_PREFIX, unique_name};
+use super::folder_names::{INCIDENT_PREFIX, unique_name};
 use super::output_dir::{Lease, OutputDir};
 use super::segments::{Segment, SegmentStore, no_room};
 use crate::control::settings::Settings;
@@ -88,29 +88,43 @@ impl Unsaved {
 
     /// Returns `None` if those that the directory holds already make it not worth its room.
     pub(super) fn save(mut self, settings: &Settings) -> io::Result<Option<Saved>> {
-        let (request, lease) = (DiskRequest::Incident { is_slow: self.incident.kind == IncidentKind::Slow }, Lease::default());
+        let (request, lease) =
+            (DiskRequest::Incident { is_slow: self.incident.kind == IncidentKind::Slow }, Lease::default());
         if self.dir.sweep(&self.name, request, Some(&self.incident), settings)?.is_none() {
             return Ok(None);
         }
         let room = self.dir.claim_making_room(&self.name, request, &lease, settings)?.bytes.saturating_sub(EXTRA_BYTES);
         let chosen = self.choose(room).ok_or_else(no_room)?;
         let trace_bytes = MAX_TRACE_BYTES.min(room - self.bytes(chosen.clone()));
-        let last_chunk = self.last_chunk(chosen.end);
 
         let folder = Arc::new(self.dir.folder.make_child(&self.name)?);
+        if let Err(error) = self.write(&folder, chosen) {
+            // A part of one would pass for a saved incident, and raise the bar for its repeats.
+            for name in folder.names().unwrap_or_default() {
+                let _ = folder.remove_file(name);
+            }
+            let _ = self.dir.folder.remove_child(&self.name);
+            return Err(error);
+        }
+        Ok(Some(Saved { folder, trace_bytes, _lease: lease }))
+    }
+
+    fn write(&mut self, folder: &Arc<Folder>, chosen: Range<usize>) -> io::Result<()> {
+        let last_chunk = self.last_chunk(chosen.end);
         // First, so that its segments are never taken for a capture of their own.
-        let mut note = AtomicFile::create_in(&folder, INCIDENT_FILE)?;
+        let mut note = AtomicFile::create_in(folder, INCIDENT_FILE)?;
         note.append(&serde_json::to_vec_pretty(&self.incident)?)?;
         note.publish()?;
         for place in chosen.clone() {
             let (segment, source) = &mut self.segments[place];
-            let mut copy = folder.create_file(segment_name(segment.index))?;
-            io::copy(&mut source.take(segment.bytes), &mut io::BufWriter::with_capacity(64 << 10, &mut copy))?;
+            let mut copy = io::BufWriter::with_capacity(64 << 10, folder.create_file(segment_name(segment.index))?);
+            io::copy(&mut source.take(segment.bytes), &mut copy)?;
             if place + 1 == chosen.end {
                 copy.write_all(&last_chunk)?;
             }
+            copy.flush()?;
         }
-        Ok(Some(Saved { folder, trace_bytes, _lease: lease }))
+        Ok(())
     }
 
     fn bytes(&self, places: Range<usize>) -> u64 {

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tickline_files::{AtomicFile, Descriptor, Folder};
 
 use super::budget::Claim;
-use super::names::{is_unique_name, unique_name};
-use super::survey::is_out_of_reach;
+use super::folder_names::{is_unique_name, unique_name};
+use super::scan::is_out_of_reach;
 use crate::sys::{clock, descriptors, host};
 
 /// With a user's id, the folder that holds the mailboxes of that user.

@@ -12,21 +12,21 @@ use parking_lot::{Mutex, MutexGuard};
 use tickline_files::{AtomicFile, Folder};
 use tickline_format::Incident;
 
-use super::admission::is_worth_saving;
 use super::budget::{self, Claim, DiskRequest, Grant, Totals};
 use super::eviction::Eviction;
+use super::incident_admission::is_worth_saving;
 use super::mailbox::{HEARTBEAT, Mailbox, Peer, State, USER_PREFIX, user_folders};
-use super::survey::Stored;
+use super::scan::Stored;
 use crate::control::settings::Settings;
 use crate::sys::log::log;
 use crate::sys::{host, thread};
 
 const TOTALS_FILE: &str = "totals";
-/// A directory with fewer entries takes a millisecond or two to survey.
+/// A directory with fewer entries takes a millisecond or two to scan.
 const SMALL_DIRECTORY: usize = 128;
 /// Files also come and go by hand. The totals are renewed this often, or so that it takes a 500th of a core at most.
-const SURVEY_PERIOD_MS: u64 = 2000;
-const SURVEY_PAUSE_FACTOR: u64 = 500;
+const SCAN_PERIOD_MS: u64 = 2000;
+const SCAN_PAUSE_FACTOR: u64 = 500;
 /// How long to wait for another process's turn, and after how long that one counts as stopped.
 const TURN_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_TURN: Duration = Duration::from_secs(30);
@@ -83,7 +83,7 @@ impl OutputDir {
 
     /// Renews old totals before a capture begins, unless the directory is large: its first records must not wait for that.
     /// Of many processes that start at once, one does it for all.
-    pub(super) fn survey_if_small(&self, name: &str, request: DiskRequest, settings: &Settings) {
+    pub(super) fn scan_if_small(&self, name: &str, request: DiskRequest, settings: &Settings) {
         let is_small = self.folder.first_names(SMALL_DIRECTORY).is_ok_and(|names| names.len() < SMALL_DIRECTORY);
         let deadline = Instant::now() + TURN_PATIENCE;
         while is_small && self.totals().is_ok_and(|totals| are_old(&totals)) && Instant::now() < deadline {
@@ -97,7 +97,13 @@ impl OutputDir {
     }
 
     /// Claims what is free for the folder `name`, in place of an earlier claim for it, for as long as `lease` lives.
-    pub(crate) fn claim(&self, name: &str, request: DiskRequest, lease: &Lease, settings: &Settings) -> io::Result<Grant> {
+    pub(crate) fn claim(
+        &self,
+        name: &str,
+        request: DiskRequest,
+        lease: &Lease,
+        settings: &Settings,
+    ) -> io::Result<Grant> {
         let mut grant = self.offer(name, request, settings)?;
         if self.set_claim(name, request, grant.bytes, lease)? {
             let again = self.offer(name, request, settings)?;
@@ -109,7 +115,7 @@ impl OutputDir {
         Ok(grant)
     }
 
-    /// As `claim`, but if that falls short, it first deletes what may go. That takes a survey of the whole directory.
+    /// As `claim`, but if that falls short, it first deletes what may go. That takes a scan of the whole directory.
     /// It also waits a little for traces that are being written, since those claim more than they come to need.
     pub(crate) fn claim_making_room(
         &self,
@@ -179,7 +185,7 @@ impl OutputDir {
         }
     }
 
-    /// Surveys the directory, and deletes what may go for the sake of a request. Returns what that could get now, or `None`
+    /// Scans the directory, and deletes what may go for the sake of a request. Returns what that could get now, or `None`
     /// if it is for an incident that is not worth saving.
     pub(super) fn sweep(
         &self,
@@ -200,8 +206,8 @@ impl OutputDir {
         settings: &Settings,
     ) -> io::Result<Option<Grant>> {
         let (began, names, owner) = (Instant::now(), self.folder.names()?, self.mailbox.owner);
-        let survey = |name: &String| Stored::survey(&self.folder, name, owner).transpose();
-        let mut stored: Vec<Stored> = names.iter().filter_map(survey).collect::<io::Result<_>>()?;
+        let scan = |name: &String| Stored::scan(&self.folder, name, owner).transpose();
+        let mut stored: Vec<Stored> = names.iter().filter_map(scan).collect::<io::Result<_>>()?;
 
         // Only now, so that the folders which were made meanwhile are among them.
         let mut claims = turn.lasting_claims()?;
@@ -214,16 +220,19 @@ impl OutputDir {
         stored.sort_by_key(|stored| stored.written);
         let own = claims.extract_if(.., |claim| claim.name == name).last();
         // A capture may have ended while its sweep waited.
-        let is_outdated = matches!(request, DiskRequest::Recording { held: 1.., .. }) && own.is_none_or(|it| !it.is_recording);
+        let is_outdated =
+            matches!(request, DiskRequest::Recording { held: 1.., .. }) && own.is_none_or(|it| !it.is_recording);
 
         let is_wanted = !is_outdated && incident.is_none_or(|incident| is_worth_saving(incident, &stored, settings));
-        let other_users_claims = other_users.iter().map(|claim| claim.bytes).fold(0, u64::saturating_add).min(settings.max_disk);
-        let mut eviction = Eviction { directory: &self.folder, owner, stored, other_users_claims, claims: &claims, settings };
+        let other_users_claims =
+            other_users.iter().map(|claim| claim.bytes).fold(0, u64::saturating_add).min(settings.max_disk);
+        let mut eviction =
+            Eviction { directory: &self.folder, owner, stored, other_users_claims, claims: &claims, settings };
         let traces_before = eviction.totals().traces;
         if is_wanted {
             eviction.make_room(request);
         }
-        let totals = Totals { surveyed: Some((unix_ms(), began.elapsed().as_millis() as u64)), ..eviction.totals() };
+        let totals = Totals { scanned: Some((unix_ms(), began.elapsed().as_millis() as u64)), ..eviction.totals() };
         turn.finish(&totals)?;
         if totals.traces < traces_before && !std::mem::replace(&mut self.own.lock().has_said_traces_go, true) {
             log(format_args!(
@@ -235,7 +244,13 @@ impl OutputDir {
     }
 
     /// Starts a sweep on a thread of its own if the totals are old, or if `is_short` and they show something to delete.
-    pub(super) fn sweep_if_due(self: &Arc<Self>, name: &str, request: DiskRequest, is_short: bool, settings: &Settings) {
+    pub(super) fn sweep_if_due(
+        self: &Arc<Self>,
+        name: &str,
+        request: DiskRequest,
+        is_short: bool,
+        settings: &Settings,
+    ) {
         let Ok(totals) = self.totals() else { return };
         let could_help = is_short && (totals.traces + totals.rolled > 0 || (settings.reclaim && totals.captures > 0));
         let is_due = could_help || are_old(&totals);
@@ -260,7 +275,7 @@ impl OutputDir {
         let turn = self.take_turn(patience)?;
         let mut totals = self.totals()?;
         for claim in turn.dead.iter().flat_map(|peer| &peer.state.claims).chain(&turn.ended) {
-            if let Some(stored) = Stored::survey(&self.folder, &claim.name, self.mailbox.owner)? {
+            if let Some(stored) = Stored::scan(&self.folder, &claim.name, self.mailbox.owner)? {
                 totals.add(&stored.totals);
             }
         }
@@ -397,8 +412,8 @@ impl Drop for Turn<'_> {
 }
 
 fn are_old(totals: &Totals) -> bool {
-    let is_old = |(at, took): (u64, u64)| unix_ms().abs_diff(at) > SURVEY_PERIOD_MS.max(took * SURVEY_PAUSE_FACTOR);
-    totals.surveyed.is_none_or(is_old)
+    let is_old = |(at, took): (u64, u64)| unix_ms().abs_diff(at) > SCAN_PERIOD_MS.max(took * SCAN_PAUSE_FACTOR);
+    totals.scanned.is_none_or(is_old)
 }
 
 /// A look at the others takes longer in a crowd, which must then leave the cores to the one that has the turn.

@@ -13,7 +13,7 @@ use tickline_files::{Descriptor, Folder};
 use tickline_format::{Header, Reading, segment_name, segment_start};
 
 use super::budget::{DiskRequest, Grant, MAX_TRACE_BYTES};
-use super::names::unique_name;
+use super::folder_names::unique_name;
 use super::output_dir::{CurrentDir, Lease, OutputDir};
 use crate::control::settings::Settings;
 use crate::sys::clock;
@@ -23,7 +23,7 @@ const SEGMENT_BYTES: u64 = 1 << 20;
 /// With less, a capture is not worth beginning.
 const MIN_ROOM_BYTES: u64 = 16 << 10;
 /// Kept back for the chunk that says what could not be written.
-const LAST_WORD_BYTES: u64 = 128;
+const LOSS_CHUNK_BYTES: u64 = 128;
 /// The least time between two looks at the other claims that nothing forces, and between retries after a failure.
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// A look that takes long is repeated only after this many times as long.
@@ -149,7 +149,12 @@ impl SegmentStore {
             return Err(error);
         }
         let bytes = start.len() as u64;
-        self.segments.push_back(Segment { index: self.next_index, bytes, events_before: header.events_before, began: now });
+        self.segments.push_back(Segment {
+            index: self.next_index,
+            bytes,
+            events_before: header.events_before,
+            began: now,
+        });
         self.bytes += bytes;
         (self.file, self.failure, self.next_index) = (Some(file), None, self.next_index + 1);
         Ok(())
@@ -163,7 +168,7 @@ impl SegmentStore {
             (self.file, self.segments, self.bytes) = Default::default();
         }
         if self.next_index == 0 && self.failure.is_none() {
-            dir.survey_if_small(&self.name, self.request(0), settings);
+            dir.scan_if_small(&self.name, self.request(0), settings);
         }
         self.review(0, settings)
     }
@@ -226,9 +231,10 @@ impl SegmentStore {
     }
 
     /// After a failure, ends the last segment with a small chunk that says what was lost, in place of an earlier such chunk.
-    pub(crate) fn write_last_word(&mut self, chunk: &[u8]) {
+    pub(crate) fn write_loss_chunk(&mut self, chunk: &[u8]) {
         if let (Some(Ok(file)), Some(segment)) = (self.file.as_ref().map(Descriptor::get), self.segments.back()) {
-            let _ = file.write_all_at(chunk, segment.bytes).and_then(|()| file.set_len(segment.bytes + chunk.len() as u64));
+            let _ =
+                file.write_all_at(chunk, segment.bytes).and_then(|()| file.set_len(segment.bytes + chunk.len() as u64));
         }
     }
 
@@ -237,11 +243,11 @@ impl SegmentStore {
     }
 
     fn request(&self, more: u64) -> DiskRequest {
-        DiskRequest::Recording { held: self.bytes, more: more + LAST_WORD_BYTES, began: self.began }
+        DiskRequest::Recording { held: self.bytes, more: more + LOSS_CHUNK_BYTES, began: self.began }
     }
 
     fn has_room(&self, more: u64) -> bool {
-        self.bytes + more + LAST_WORD_BYTES <= self.grant.bytes
+        self.bytes + more + LOSS_CHUNK_BYTES <= self.grant.bytes
     }
 
     /// Claims the share that the directory has for this capture now, and has room made for what it will need next.
@@ -262,7 +268,8 @@ impl SegmentStore {
 
     /// Claims more if it can, and otherwise deletes its oldest segments, down to `keep`.
     fn make_room(&mut self, more: u64, keep: usize, settings: &Settings) -> io::Result<()> {
-        let is_rolling = self.has_rolled && self.grant.bytes == self.grant.ceiling;
+        // One that has its whole share can only roll on. After a failure that share may be long out of date.
+        let is_rolling = self.has_rolled && self.grant.bytes == self.grant.ceiling && self.failure.is_none();
         if !self.has_room(more) && !is_rolling && Instant::now() >= self.ask_at {
             let before = clock::thread_cpu_ns();
             self.refusal = self.ask_for_room(more, settings).err().map(|error| error.to_string());
@@ -287,7 +294,7 @@ impl SegmentStore {
         Ok(())
     }
 
-    /// The totals may be out of date, so nothing is cut or refused without a survey. The rings hold the records meanwhile.
+    /// The totals may be out of date, so nothing is cut or refused without a scan. The rings hold the records meanwhile.
     fn ask_for_room(&mut self, more: u64, settings: &Settings) -> io::Result<()> {
         self.review(more, settings)?;
         if !self.has_room(more) {
@@ -310,7 +317,7 @@ impl SegmentStore {
 
     /// Ends the recording, and hands its claim on to whoever writes its trace.
     pub(crate) fn into_ended(self, settings: &Settings) -> Option<EndedRecording> {
-        let held = self.bytes + LAST_WORD_BYTES;
+        let held = self.bytes + LOSS_CHUNK_BYTES;
         Some(EndedRecording {
             dir: self.output_dir(settings),
             folder: self.folder?,
@@ -334,7 +341,9 @@ impl EndedRecording {
     pub(super) fn claim_trace(&self, settings: &Settings) -> io::Result<u64> {
         let dir = self.dir.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
         let grant = dir.claim_making_room(&self.name, self.request, &self.lease, settings)?;
-        Some(grant.bytes.saturating_sub(self.request.held())).filter(|&bytes| bytes >= MIN_ROOM_BYTES / 4).ok_or_else(no_room)
+        Some(grant.bytes.saturating_sub(self.request.held()))
+            .filter(|&bytes| bytes >= MIN_ROOM_BYTES / 4)
+            .ok_or_else(no_room)
     }
 }
 

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
 
 use super::log::log;
-use super::muted::set_muted;
+use super::reentrancy::set_muted;
 use super::{clock, descriptors, library, scheduling};
 
 pub(crate) const NAME_BYTES: usize = 64;

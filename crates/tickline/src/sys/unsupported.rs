@@ -1,6 +1,9 @@
 //! What the span path needs in order to compile on a system that Tickline does not run on. No gate opens there, so none of
 //! it is ever called.
 
+pub(crate) mod rate_limit;
+pub(crate) mod reentrancy;
+
 pub(crate) mod clock {
     pub(crate) fn ticks() -> u64 {
         0

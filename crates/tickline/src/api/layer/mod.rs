@@ -49,6 +49,8 @@ static SUBSCRIBERS: ArcSwapOption<Vec<WeakDispatch>> = ArcSwapOption::const_empt
 /// let _span = tracing::info_span!("request", bytes = 512, method = "POST", prompt = "not recorded").entered();
 /// ```
 pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> Layer<S> {
+    // A first use can change the settings, and `tracing` must not be told of that while it is registering a subscriber.
+    process::gates::highest_level();
     process::after_each_change(&(settings_changed as fn()));
     let salt = (LAYERS.fetch_add(1, Relaxed) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     Layer { filtered: Writer { salt, text_fields: Vec::new() }.with_filter(Gates) }
@@ -221,7 +223,7 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Writer {
 #[inline]
 fn enter(key: u64) {
     let local = local();
-    let is_heard = (local.attention.get() & CONTEXT_CHANGED == 0 || local.tell_context(Priority::Detail))
+    let is_heard = (local.flags.get() & CONTEXT_CHANGED == 0 || local.tell_context(Priority::Detail))
         && local.words(Priority::Detail, Kind::Enter, 0, clock::ticks(), [key]);
     if !is_heard {
         local.unheard_enters.set(local.unheard_enters.get() + 1);

@@ -48,13 +48,13 @@ impl UnsavedIncidents {
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
-pub(crate) struct Writer {
+pub(crate) struct ExportWorker {
     jobs: Option<Sender<Job>>,
     /// How many of the host's calls are waiting for the jobs. It is only a hint, and orders nothing.
     waiting: Arc<AtomicUsize>,
 }
 
-impl Writer {
+impl ExportWorker {
     /// Writes the trace of a capture if it is wanted, and its last line. `recording` is `None` if nothing could be written.
     pub(crate) fn end_capture(
         &mut self,

@@ -5,7 +5,7 @@
 use tickline_format::{Incident, IncidentKind};
 
 use super::budget::incident_limit;
-use super::survey::Stored;
+use super::scan::Stored;
 use crate::control::settings::Settings;
 
 /// So many count as a full share, however small they are.

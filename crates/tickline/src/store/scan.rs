@@ -8,7 +8,7 @@ use tickline_format::{INCIDENT_FILE, Incident, segment_index, segment_name};
 use tickline_timeline::{TRACE_FILE, chrome};
 
 use super::budget::Totals;
-use super::names::{INCIDENT_PREFIX, RUN_PREFIX, is_unique_name};
+use super::folder_names::{INCIDENT_PREFIX, RUN_PREFIX, is_unique_name};
 
 /// A file that nobody has finished for so long was left by a process that died.
 const PARTIAL_LIFE: Duration = Duration::from_secs(60);
@@ -43,7 +43,7 @@ struct Files {
 
 impl Stored {
     /// Returns `None` for what is not Tickline's, or is closed to this user. `owner` is who owns this process's files.
-    pub(super) fn survey(directory: &Folder, name: &str, owner: u32) -> io::Result<Option<Self>> {
+    pub(super) fn scan(directory: &Folder, name: &str, owner: u32) -> io::Result<Option<Self>> {
         let unique = [INCIDENT_PREFIX, RUN_PREFIX].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         if !is_unique_name(unique) {
             return Ok(None);
@@ -94,7 +94,7 @@ impl Stored {
         if part == Part::All {
             let _ = directory.remove_child(&self.name);
         }
-        if let Ok(left) = Self::survey(directory, &self.name, owner) {
+        if let Ok(left) = Self::scan(directory, &self.name, owner) {
             self.totals = left.map(|left| left.totals).unwrap_or_default();
         }
         before.saturating_sub(self.totals.bytes())

@@ -13,7 +13,7 @@ use super::state::first_config;
 use crate::control::config::Config;
 use crate::control::file::Contents;
 use crate::store::budget::DiskRequest;
-use crate::store::names::{RUN_PREFIX, unique_name};
+use crate::store::folder_names::{RUN_PREFIX, unique_name};
 use crate::store::output_dir::{Lease, OutputDir};
 use crate::sys::clock;
 
@@ -55,7 +55,13 @@ pub struct RunFolder {
 
 impl RunFolder {
     /// For a run that began at `began`, and whose recordings take `recorded` bytes.
-    pub fn claim(directory: &std::path::Path, name: &str, began: SystemTime, recorded: u64, most: u64) -> io::Result<Self> {
+    pub fn claim(
+        directory: &std::path::Path,
+        name: &str,
+        began: SystemTime,
+        recorded: u64,
+        most: u64,
+    ) -> io::Result<Self> {
         let (dir, settings, lease) = (OutputDir::open(directory)?, config().settings, Lease::default());
         let claim = || {
             let _ = dir.settle_claims(Duration::from_secs(1));

@@ -3,7 +3,7 @@
 use tickline_format::IncidentKind;
 
 use super::state::{Flushed, Process};
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 
 pub(crate) fn set(key: &str, text: &str) {
     muted(|| Process::get_while_muted().set(key, text));

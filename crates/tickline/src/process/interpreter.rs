@@ -6,7 +6,7 @@ use super::state::{self, Process, SCRIPT};
 use crate::control::config::Config;
 use crate::control::environment::PROGRAM_VARIABLE;
 use crate::drain::main_loop::Host;
-use crate::sys::muted::muted;
+use crate::sys::reentrancy::muted;
 use crate::sys::thread::without_signals;
 
 /// Whether a span would be recorded without being the first use, which fixes the settings.
