@@ -1,5 +1,6 @@
 //! One step in a thousand takes a slow branch. Sampling keeps the inside of only one step in 16, and still every spike is
-//! in the trace with the span that caused it, because `TICKLINE_SLOW` says what is slow.
+//! in the trace with the span that caused it, because `TICKLINE_SLOW` says what is slow. Once it takes another branch,
+//! which nobody has marked, and which its stacks name.
 
 #[path = "recording.rs"]
 mod recording;
@@ -12,7 +13,8 @@ const STEPS: u64 = 5000;
 const LAYERS: usize = 32;
 
 /// In production these are set on the pod.
-const SETTINGS: [(&str, &str); 2] = [("TICKLINE_EVERY_STEPS", "16"), ("TICKLINE_SLOW", "decode>3ms")];
+const SETTINGS: [(&str, &str); 3] =
+    [("TICKLINE_EVERY_STEPS", "16"), ("TICKLINE_SLOW", "decode>3ms"), ("TICKLINE_STACKS", "all")];
 
 fn main() {
     for (name, value) in SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
@@ -30,6 +32,9 @@ fn main() {
         if number % 1000 == 777 {
             compact_prefix_cache(&mut prefix_cache);
             println!("step {number} took the slow branch");
+        }
+        if number == 2500 {
+            rehash_prefixes(&mut prefix_cache);
         }
     }
 }
@@ -49,4 +54,13 @@ fn forward(state: &mut [f32]) {
 fn compact_prefix_cache(cache: &mut [u64]) {
     cache.iter_mut().for_each(|key| *key = key.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(17));
     cache.sort_unstable();
+}
+
+#[inline(never)]
+fn rehash_prefixes(cache: &mut [u64]) {
+    for key in cache {
+        for _ in 0..100 {
+            *key = key.wrapping_mul(0xd6e8_feb8_6659_fd93) ^ *key >> 32;
+        }
+    }
 }

@@ -46,6 +46,7 @@ static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
         "-q",
         "--disable-pip-version-check",
         "../bindings/python",
+        "py-spy",
         "viztracer",
         "opentelemetry-sdk",
     ]));
@@ -73,6 +74,11 @@ pub fn command(case: &str) -> Option<Command> {
     };
     command.env_clear().stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null());
     Some(command)
+}
+
+/// Runs a script of `stacks/`, which prints its own tables. It is given one of the programs here.
+pub fn run_stacks_script(script: &str, program: &str) {
+    run(Command::new(&*PYTHON).arg(format!("stacks/{script}")).arg(target(".").join("release").join(program)));
 }
 
 pub fn has_peer(peer: &str) -> bool {

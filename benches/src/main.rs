@@ -167,6 +167,12 @@ fn main() {
     if is_wanted("shapes") {
         shapes::print();
     }
+    if is_wanted("stacks") {
+        bindings::run_stacks_script("cost.py", "deep_stack");
+    }
+    if is_wanted("diagnosis") {
+        bindings::run_stacks_script("diagnosis.py", "stalls");
+    }
 }
 
 /// The better of two runs. The first often waits for the system to find memory for the file's cache.
@@ -189,17 +195,17 @@ fn print_reader(command: &str, target: f64, case: &str, input: &str) {
     println!("| `{command}`, {input} | Tickline | {figures} | {target} | {} |", counts(&measured));
 }
 
-/// Two runs differ by more than the cost, so it is added up instead: the drain's own CPU time, and for each event the
-/// time of a span with a cold cache, which is the most that one costs a serving thread.
+/// Two runs differ by more than the cost, so it is added up instead: the CPU time of Tickline's threads, and for each event
+/// the time of a span with a cold cache, which is the most that one costs a serving thread.
 fn print_server() {
     let cold_ns = programs::tickline("cold", &[]).0.ns;
-    let (drain_ns, all_ns, events) = programs::example_server();
-    let [drain, serving] = [drain_ns, events as f64 * cold_ns].map(|ns| 100.0 * ns / all_ns);
-    let figures = format!("{:.2}% of its CPU ({drain:.2}% the drain)", drain + serving);
-    println!(
-        "| The example server | Tickline | {figures} | {} | {events} |",
-        verdict("≤ 0.5%", drain + serving <= 0.5)
-    );
+    for (stacks, target) in [("off", 0.5), ("on", 1.0)] {
+        let (own_ns, all_ns, events) = programs::example_server(&[PRODUCTION, &[("TICKLINE_STACKS", stacks)]].concat());
+        let [own, serving] = [own_ns, events as f64 * cold_ns].map(|ns| 100.0 * ns / all_ns);
+        let figures = format!("{:.2}% of its CPU ({own:.2}% Tickline's threads)", own + serving);
+        let verdict = verdict(&format!("≤ {target}%"), own + serving <= target);
+        println!("| The example server, stacks {stacks} | Tickline | {figures} | {verdict} | {events} |");
+    }
 }
 
 fn print_row(row: &Row, who: &str, measured: &Measured, target: Option<f64>) {

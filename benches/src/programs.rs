@@ -125,13 +125,13 @@ pub fn plain_write_seconds(folder: &Path, bytes: u64) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// Runs the example server under its own load. Returns the CPU time of the drain, and of the whole process, in
+/// Runs the example server under its own load. Returns the CPU time of Tickline's threads, and of the whole process, in
 /// nanoseconds, and the events that it recorded.
-pub fn example_server() -> (f64, f64, u64) {
+pub fn example_server(settings: &[(&str, &str)]) -> (f64, f64, u64) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let mut server = program("..", "examples/server");
     server.args(["--requests", "200"]).env("TICKLINE_JSON", "0").env("TICKLINE_DIR", folder.path());
-    let mut server = server.spawn().expect("the server starts");
+    let mut server = server.envs(settings.iter().copied()).spawn().expect("the server starts");
     let mut threads = HashMap::new();
     while server.try_wait().expect("the server can be waited for").is_none() {
         for thread in Path::new(&format!("/proc/{}/task", server.id())).read_dir().into_iter().flatten().flatten() {

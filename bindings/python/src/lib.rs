@@ -13,6 +13,7 @@ mod process;
 mod request;
 mod sites;
 mod span;
+mod stacks;
 mod stream;
 mod transfer;
 mod value;
@@ -37,6 +38,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::request::{Member, Request};
+    #[pymodule_export]
+    use crate::stacks::{describe_interpreter, name_own_thread, name_thread};
     use crate::value::Text;
     #[pymodule_export]
     use crate::wrapper::{step_aside_for, wrap};

@@ -13,6 +13,7 @@ use tickline::__private::bindings::{self, Site, SiteKind, Values};
 use tickline::Level;
 
 use crate::cpython::arguments::Arguments;
+use crate::cpython::frame;
 use crate::cpython::gil::GilCell;
 use crate::value::{text, with_value};
 
@@ -155,24 +156,23 @@ fn look_up(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> {
     let domain = option(0).transpose()?.unwrap_or_default();
     let level = option(1).transpose()?.map_or(Ok(Level::Normal), |name| level(&name))?;
 
-    // SAFETY: no Python code runs from here on.
-    let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
-    let mut site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
+    let site = |most: usize, name: Option<&str>, domain: &str, keys: &[&str]| {
         let mut texts = String::with_capacity(64);
         for text in [domain].iter().chain(&name).chain(keys) {
             texts.push_str(text);
             texts.push('\0');
         }
         let key = (form, level as u8, texts);
-        if let Some(&site) = known.get(&key) {
-            return Some(site);
+        // SAFETY: no Python code runs while it is borrowed.
+        let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
+        if known.len() >= most || known.contains_key(&key) {
+            return known.get(&key).copied();
         }
-        if known.len() >= most {
-            return None;
-        }
-        let site = bindings::site(form.kind(), name, domain, level, ("", 0), keys);
-        known.insert(key, site);
-        Some(site)
+        // Asking for the place at each call would cost more than the span does, so a name has that of its first use.
+        let (file, line) = name.and_then(|_| frame::location(arguments.py)).unwrap_or_default();
+        // SAFETY: as above. Asking may have run a garbage collection, so it is borrowed anew.
+        let known = unsafe { KNOWN.get(arguments.py) }.get_or_insert_default();
+        Some(*known.entry(key).or_insert_with(|| bindings::site(form.kind(), name, domain, level, (&file, line), keys)))
     };
     let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
     let named = if keys.len() <= MAX_KEYS { site(MAX_NAMED, Some(&name), &domain, &keys) } else { None };

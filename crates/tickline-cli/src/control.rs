@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use tickline::__private::command::{ANSWER_SUFFIX, Answer, COMMAND_SUFFIX, CaptureStatus, Command, listening, post};
+use tickline_format::ThreadStack;
 use tickline_timeline::{Capture, printable};
 
 use crate::terminal::{self, note};
@@ -27,6 +28,9 @@ pub(crate) struct Status {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+    /// Also show what every thread is doing now
+    #[arg(long)]
+    stacks: bool,
 }
 
 #[derive(clap::Args)]
@@ -65,12 +69,18 @@ fn time(text: &str) -> Result<String, &'static str> {
 
 impl Status {
     pub(crate) fn run(self) -> Result<u8> {
-        let (answers, all_answered) = self.target.ask(&Command::Status)?;
+        let (mut answers, all_answered) =
+            self.target.ask(if self.stacks { &Command::Stacks } else { &Command::Status })?;
+        for stack in answers.iter_mut().flat_map(|answer| &mut answer.stacks) {
+            stack.frames = stack.frames.iter().flat_map(crate::debug_info::resolve).collect();
+            // As in a report.
+            stack.frames.reverse();
+        }
         terminal::print(match self.json {
             true => serde_json::to_string_pretty(&answers)? + "\n",
             false => answers.iter().map(describe).collect::<Vec<_>>().join("\n"),
         })?;
-        Ok(exit_code(all_answered))
+        Ok(exit_code(all_answered && answers.iter().all(|answer| answer.refusal.is_none())))
     }
 }
 
@@ -225,5 +235,20 @@ fn describe(answer: &Answer) -> String {
         let unlisted = thread.open_count.saturating_sub(thread.open.len());
         lines.extend((unlisted > 0).then(|| format!("    and {unlisted} more between the oldest and the newest")));
     }
+    lines.extend(answer.refusal.iter().map(|why| format!("  no stacks: {why}")));
+    lines.extend(answer.stacks.iter().flat_map(describe_stack));
     lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
+}
+
+/// Its frames are innermost first.
+fn describe_stack(stack: &ThreadStack) -> Vec<String> {
+    let call = if stack.call.is_empty() { String::new() } else { format!(" in {}", stack.call) };
+    let gil = if stack.holds_gil { ", and holds the GIL" } else { "" };
+    let mut lines =
+        vec![format!("  stack of {} ({}): {}{call}{gil}", stack.thread_name, stack.tid, stack.state.words())];
+    lines.extend(stack.frames.iter().map(|frame| format!("    {} ({})", frame.function, frame.location())));
+    if stack.frames.is_empty() && !stack.state.is_blocked() {
+        lines.push("    in native code, which TICKLINE_STACKS=all shows for a thread that records spans".to_owned());
+    }
+    lines
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tickline_export::{Job, OtherTraces, is_perfetto_export};
+use tickline_export::{Job, OtherTraces, Profile, is_folded_export, is_perfetto_export, is_pprof_export};
 use tickline_format::Segment;
 use tickline_report::check_replaceable;
 use tickline_timeline::{Capture, Cut, Interval, TRACE_FILE, Timeline, chrome};
@@ -28,8 +28,8 @@ const MAX_THREADS: usize = 8;
 pub(crate) struct Export {
     #[command(flatten)]
     input: Input,
-    /// The file to write, - for standard output, or for Parquet a folder [default: in DIR, chrome_tracing.json, trace.pftrace or
-    /// tables; for a cut, chrome_tracing.cut.json and so on]
+    /// The file to write, - for standard output, or for Parquet a folder [default: in DIR, chrome_tracing.json, trace.pftrace,
+    /// tables, stacks.folded or stacks.pprof; for a cut, chrome_tracing.cut.json and so on]
     #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: Option<PathBuf>,
     /// The format of the trace
@@ -70,6 +70,10 @@ enum Format {
     Perfetto,
     /// Tables of spans, steps and requests, for DuckDB, Spark or ClickHouse
     Parquet,
+    /// The sampled stacks, one to a line, for flame-graph tools
+    Folded,
+    /// The sampled stacks, for pprof
+    Pprof,
 }
 
 impl Format {
@@ -79,6 +83,8 @@ impl Format {
             Self::Chrome => [TRACE_FILE, "chrome_tracing.cut.json"],
             Self::Perfetto => ["trace.pftrace", "trace.cut.pftrace"],
             Self::Parquet => ["tables", "tables.cut"],
+            Self::Folded => ["stacks.folded", "stacks.cut.folded"],
+            Self::Pprof => ["stacks.pprof", "stacks.cut.pprof"],
         };
         if is_cut { cut } else { whole }
     }
@@ -156,8 +162,9 @@ impl Export {
 
     fn check_options(&self) -> Result<()> {
         ensure!(self.part_size.is_none() || self.format == Format::Chrome, "--part-size is only for --format chrome");
+        let is_trace = matches!(self.format, Format::Chrome | Format::Perfetto);
+        ensure!(self.with.is_empty() || is_trace, "--with is only for --format chrome and perfetto");
         if self.format == Format::Parquet {
-            ensure!(self.with.is_empty(), "--with is only for --format chrome and perfetto");
             let is_stream = self.output.as_ref().is_some_and(|path| path.as_os_str() == STANDARD_OUTPUT);
             ensure!(!is_stream, "--format parquet writes three files, so -o must name a folder");
         }
@@ -178,10 +185,24 @@ impl Export {
         match self.format {
             Format::Chrome => check_replaceable(&path, chrome::is_trace)?,
             Format::Perfetto => check_replaceable(&path, is_perfetto_export)?,
+            Format::Folded => check_replaceable(&path, is_folded_export)?,
+            Format::Pprof => check_replaceable(&path, is_pprof_export)?,
             // It is a folder, and each table in it is checked as it is begun.
             Format::Parquet => {}
         }
         Ok(path)
+    }
+
+    fn write_profile(&self, job: &Job<'_>, path: &Path) -> Result<()> {
+        let profile = Profile::new(job, self.request.is_some() || self.steps.is_some());
+        ensure!(profile.samples() > 0, "no stacks were sampled, or none were kept for this part");
+        if self.format == Format::Folded {
+            profile.write_folded(path)?;
+        } else {
+            profile.write_pprof(path)?;
+        }
+        note(format_args!("wrote {} ({} samples)", path.display(), profile.samples()));
+        Ok(())
     }
 
     pub(crate) fn run(&self) -> Result<()> {
@@ -202,6 +223,7 @@ impl Export {
             Format::Chrome => job.chrome(&path, part_bytes, others, progress)?,
             Format::Perfetto => job.perfetto(&path, others, progress)?,
             Format::Parquet => job.parquet(&path, progress)?,
+            Format::Folded | Format::Pprof => return self.write_profile(&job, &path),
         };
         terminal::summarise(&timeline, &summary);
         let rest = match &written.files[1..] {

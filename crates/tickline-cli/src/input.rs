@@ -49,6 +49,9 @@ impl Input {
         }
         let mut seen = BTreeSet::new();
         captures.retain(|capture| seen.insert(capture.path.canonicalize().unwrap_or(capture.path.clone())));
+        for capture in &mut captures {
+            capture.resolver = Some(crate::debug_info::resolve);
+        }
         Ok(Timeline::new(captures))
     }
 }

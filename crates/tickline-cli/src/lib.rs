@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod control;
+mod debug_info;
 mod diff;
 mod export;
 mod input;

@@ -33,6 +33,11 @@ impl Descriptor {
         SHARES_TABLE.store(true, Relaxed);
     }
 
+    /// Whether [`share_table_with_host`](Self::share_table_with_host) has been called.
+    pub fn is_table_shared() -> bool {
+        SHARES_TABLE.load(Relaxed)
+    }
+
     /// Its device and its inode.
     pub fn identity(&self) -> (u64, u64) {
         self.identity

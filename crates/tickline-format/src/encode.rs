@@ -177,7 +177,7 @@ impl Encoder {
         self.record.clear();
         record.put(&mut self.record);
         self.add_record(ticks);
-        if matches!(record, Record::Site(..) | Record::Thread { .. }) {
+        if matches!(record, Record::Site(..) | Record::Thread { .. } | Record::Text(..) | Record::Frame(..)) {
             self.repeat_record();
         }
     }

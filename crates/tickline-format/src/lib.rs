@@ -17,6 +17,7 @@ mod record;
 mod requests;
 mod segment;
 mod span_writer;
+mod stacks;
 mod transfers;
 mod varint;
 mod wire;
@@ -30,6 +31,7 @@ pub use record::*;
 pub use requests::{Ending, Member, Phase, RequestEvent, RequestKey};
 pub use segment::Segment;
 pub use span_writer::SpanWriter;
+pub use stacks::*;
 pub use transfers::{Leg, Passage};
 
 /// Site numbers are below this.

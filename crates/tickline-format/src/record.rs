@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RequestEvent, RequestKey};
+use crate::{FrameRecord, RequestEvent, RequestKey, SampleTimes, StackRecord};
 
 /// The first chunk of every segment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -329,4 +329,10 @@ pub enum Record<'a> {
     },
     /// The capture has a transfer. It comes at the start of a chunk, and later segments say so in their headers.
     HasTransfers,
+    /// Gives a text its number, for the stacks of this segment.
+    Text(u32, &'a str),
+    /// Gives a frame its number, from 1.
+    Frame(u32, FrameRecord),
+    /// A thread was found with one stack.
+    Samples(StackRecord, SampleTimes),
 }

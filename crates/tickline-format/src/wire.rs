@@ -4,8 +4,8 @@
 //! length. An enum starts with the number of its variant. Nothing else stands between the fields.
 
 use crate::{
-    Context, Ending, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, Site, SiteKind, SpanRef, StepRef,
-    Usage, varint,
+    Context, Ending, FrameRecord, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SampleTimes, Site,
+    SiteKind, SpanRef, StackRecord, StepRef, ThreadState, Usage, varint,
 };
 
 pub(crate) trait Wire<'a>: Sized {
@@ -226,6 +226,9 @@ structs! {
     StepRef { site, number }
     Context { task, step, is_kept }
     Loss { cause, events, details, since }
+    FrameRecord { caller, function, file, line, binary, build_id, address }
+    StackRecord { tid, thread_name, state, call, holds_gil, frame }
+    SampleTimes { count, length, age, period_us, is_summary }
 }
 
 variants!(SiteKind { 0 => Span, 1 => Step, 2 => Event, 3 => Counter, 4 => Transfer, 5 => Stream, });
@@ -239,6 +242,16 @@ variants!(LossCause {
     4 => DeviceFailed,
     5 => WriteFailed,
     6 => ChildCannotWrite,
+});
+variants!(ThreadState {
+    0 => Running,
+    1 => Descheduled,
+    2 => Gil,
+    3 => Lock,
+    4 => Sleep,
+    5 => Io,
+    6 => Child,
+    7 => Blocked,
 });
 variants!(RequestEvent<'a> {
     0 => Named(id),
@@ -280,4 +293,7 @@ variants!(Record<'a> {
     27 => Ran { ticket, time },
     28 => DeviceClock { stream, device_ns, monotonic_ns, error_ns },
     29 => HasTransfers,
+    30 => Text(number, text),
+    31 => Frame(number, frame),
+    32 => Samples(stack, times),
 });

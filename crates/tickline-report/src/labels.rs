@@ -1,5 +1,7 @@
 //! Text for the numbers that stand for processes and names.
 
+use std::time::{Duration, SystemTime};
+
 use tickline_timeline::Timeline;
 
 use crate::names::{NameId, Names};
@@ -20,6 +22,12 @@ impl Labels<'_> {
 
     pub(crate) fn pid(&self, index: usize) -> u32 {
         self.timeline.captures().nth(index).map_or(0, |(_, process)| process.pid)
+    }
+
+    /// A time on the timeline, in RFC 3339.
+    pub(crate) fn time(&self, at: u64) -> String {
+        let since_epoch = Duration::from_nanos(self.timeline.base_ns.saturating_add(at));
+        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
     }
 
     pub(crate) fn name(&self, id: NameId) -> String {

@@ -47,6 +47,9 @@ pub struct Report {
     pub(crate) lost: Vec<LostRow>,
     pub(crate) notes: Vec<String>,
     pub(crate) warnings: Vec<String>,
+    /// The samples of the slow steps and of typical ones, for the page.
+    #[serde(skip)]
+    pub(crate) stacks: [explain::Counts; 2],
     /// These two are for the later walks of the same timeline.
     #[serde(skip)]
     pub(crate) warmup: Warmup,
@@ -97,7 +100,7 @@ impl From<&HostClock> for ClockRow {
 }
 
 impl Report {
-    /// Reads the timeline once, or twice with a warm-up. `progress` is as for [`Timeline::walk`].
+    /// Reads the timeline once, again for a warm-up, and again for the stacks of slow steps. `progress` is as for [`Timeline::walk`].
     pub fn new(timeline: &Timeline, options: Options, mut progress: impl FnMut(u64)) -> Result<Self, Error> {
         let warmup = Warmup::find(timeline, options.warmup_steps, &mut progress)?;
         let mut analysis = Analysis::new(timeline, options.limits, &warmup);
@@ -114,7 +117,8 @@ impl Report {
         let (spans, events) = spans.finish(&names);
         let serving_withheld = (summary.requests_cut_off > 0).then_some(TOO_MANY_REQUESTS);
         let serving = if serving_withheld.is_some() { None } else { totals.finish() };
-        let findings = explain::findings(&peers, &stalls, &mut ranks, &spans, serving.as_ref(), &labels);
+        let (findings, stacks) =
+            explain::findings(&peers, &stalls, &mut ranks, &spans, serving.as_ref(), &labels, summary.has_stacks);
         let (devices, device_steps) = devices.finish(&labels);
         let (stragglers, straggler_by_step) = ranks.finish(&labels);
         let (links, exposed, unmatched) = hops.finish(&labels);
@@ -146,6 +150,7 @@ impl Report {
             lost: summary.lost.iter().map(lost_row).collect(),
             notes,
             warnings: summary.warnings,
+            stacks,
             warmup,
             names,
         })

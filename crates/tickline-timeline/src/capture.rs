@@ -9,9 +9,9 @@ use std::sync::Arc;
 use tickline_files::{Descriptor, Folder};
 use tickline_format::{Header, INCIDENT_FILE, Incident, Reading, Record, Segment, segment_index};
 
-use crate::Error;
 use crate::clock::Clock;
 use crate::mapping::Mapping;
+use crate::{Error, Resolver};
 
 /// The segments of one capture.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Capture {
     pub incident: Option<Incident>,
     /// The size of its segments.
     pub bytes: u64,
+    /// Set it to add what debug information says to the native frames of its stacks.
+    pub resolver: Option<Resolver>,
     pub(crate) segments: Vec<SegmentFile>,
     /// Its earlier segments are left out on purpose, and are no loss.
     pub(crate) is_excerpt: bool,
@@ -134,6 +136,7 @@ impl Capture {
                         header,
                         incident: None,
                         bytes,
+                        resolver: None,
                         segments,
                         is_excerpt: false,
                         last,

@@ -42,6 +42,8 @@ pub(crate) struct Limits {
     pub(crate) edges: usize,
     /// How many threads keep their tracks after they have ended.
     pub(crate) retired_threads: usize,
+    /// For drawing the samples of stacks.
+    pub(crate) stack_bytes: usize,
     /// The most that the Chrome writer gathers before it writes.
     pub(crate) buffer_bytes: usize,
 }
@@ -65,6 +67,7 @@ impl Limits {
             launch_results: if has_room_for_lookahead { (spare / 8 / LAUNCH_RESULT_BYTES).min(400_000) } else { 0 },
             edges: (spare / 8 / EDGE_BYTES).min(200_000),
             retired_threads: (spare / 32 / RETIRED_THREAD_BYTES).min(4096),
+            stack_bytes: (spare / 4).min(256 << 20),
             buffer_bytes: (spare / 64).clamp(512, MAX_BUFFER_BYTES),
         }
     }

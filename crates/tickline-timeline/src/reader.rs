@@ -112,6 +112,7 @@ impl<'a> Reader<'a> {
             // A file that was cut between two chunks shows only in the count.
             self.begin_gap(LostTo::Damage, header.events_before, sink);
         }
+        self.state.begin_segment();
         self.segment = Some((segment, file));
         self.next_index = header.index.saturating_add(1);
         self.is_damaged = false;
@@ -154,6 +155,7 @@ impl<'a> Reader<'a> {
                 |ticks, record| self.state.apply(ticks, record, sink),
             )?;
         }
+        self.state.end_chunk(sink);
         Ok(true)
     }
 
@@ -173,6 +175,7 @@ impl<'a> Reader<'a> {
         self.close_gap(sink);
         self.state.cut_all_off(sink);
         self.state.report_omissions(&self.capture.path, sink, summary);
+        summary.has_stacks |= self.state.has_stacks();
         sink.process_ended(self.state.process(), self.now());
         for lost in &self.state.lost {
             lost.add_to(&mut summary.lost);

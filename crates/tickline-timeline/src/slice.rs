@@ -7,6 +7,8 @@ use tickline_format::{Member, Passage, Phase, RequestKey, Site, SiteKind, StepRe
 
 use crate::{Interval, Process, Track};
 
+pub(crate) const STACK_DOMAIN: &str = "stack";
+
 /// A slice that an arrow is tied to.
 #[derive(Clone, Copy, Debug)]
 pub struct Anchor {
@@ -207,6 +209,11 @@ impl<'a> Slice<'a> {
     /// Whether Tickline drew it, and the program did not record it.
     pub fn is_derived(&self) -> bool {
         self.site_number.is_none()
+    }
+
+    /// Whether it is a frame of a sampled stack.
+    pub fn is_frame(&self) -> bool {
+        self.is_derived() && self.site.domain == STACK_DOMAIN
     }
 
     /// If it is a step: which, and whether sampling chose it.

@@ -12,6 +12,8 @@ pub struct Summary {
     /// How many requests were given without an ending because too many were in flight. If any were, others may be
     /// missing, so no figure over all requests is right.
     pub requests_cut_off: u64,
+    /// Whether [`Timeline::walk_stacks`](crate::Timeline::walk_stacks) has anything to give.
+    pub has_stacks: bool,
     pub(crate) bytes_read: u64,
 }
 
@@ -23,6 +25,7 @@ impl Summary {
         }
         self.warnings.extend(other.warnings);
         self.requests_cut_off += other.requests_cut_off;
+        self.has_stacks |= other.has_stacks;
         self.bytes_read += other.bytes_read;
     }
 }

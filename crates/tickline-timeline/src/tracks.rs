@@ -20,6 +20,8 @@ const TIDS_IN_RANGE: u32 = 10_000;
 /// Together they keep ids below 2^31.
 const RANGES: u32 = 20_000;
 const MAX_COPIES: u32 = 10;
+/// The last ranges are for the lanes of stacks, with room for every thread id of Linux.
+const STACK_RANGES: u32 = 500;
 
 /// The first lanes of a family are filled from the top, which reads best. Further ones are found by their last edge.
 const TOP_LANES: usize = 32;
@@ -133,7 +135,7 @@ impl LaneIds {
             (Family::Requests, 0) => 1,
             key => {
                 let mut ranges = self.ranges.borrow_mut();
-                let next = 2 + ranges.len() as u32 % (RANGES - 2);
+                let next = 2 + ranges.len() as u32 % (RANGES - STACK_RANGES - 2);
                 *ranges.entry(key).or_insert(next)
             }
         };
@@ -187,6 +189,20 @@ impl Tracks {
 
     pub(crate) fn add_thread(&mut self, tid: u32, name: &str) -> usize {
         let tid = if (1..FIRST_LANE_TID).contains(&tid) { tid } else { tid % (FIRST_LANE_TID - 1) + 1 };
+        self.share(tid, name)
+    }
+
+    /// For the sampled stacks of a thread. It is given up as a thread's track is.
+    pub(crate) fn add_stack_lane(&mut self, tid: u32, name: &str) -> usize {
+        let first = self.lane_ids.first_tid + (RANGES - STACK_RANGES) * TIDS_IN_RANGE + 1;
+        self.share(first + tid % (STACK_RANGES * TIDS_IN_RANGE), name)
+    }
+
+    pub(crate) fn last_edge(&self, track: usize) -> u64 {
+        self.all[track].last_edge
+    }
+
+    fn share(&mut self, tid: u32, name: &str) -> usize {
         let index = self
             .threads
             .get(&tid)

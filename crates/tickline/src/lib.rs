@@ -23,13 +23,14 @@
 //!
 //! | Cargo feature | Does |
 //! |---|---|
+//! | `stacks` | samples the stacks of threads, on Linux; it is on by default |
 //! | `tracing` | adds `layer()`, which records the spans and events of the `tracing` crate |
 //! | `disabled` | compiles all of it to nothing; for the final program to set, not a library |
 //!
 //! Tickline records on Linux and macOS. On any other system, such as Windows or WebAssembly, it compiles to nothing.
 
 // Most of the span path is out of reach there.
-#![cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code, unused_imports))]
+#![cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code, unreachable_pub, unused_imports))]
 
 const COMPILED_IN: bool = cfg!(all(any(target_os = "linux", target_os = "macos"), not(feature = "disabled")));
 
@@ -115,6 +116,8 @@ pub mod __private {
         pub use crate::record::local::OWN_STACK;
         pub use crate::record::site::Site;
         pub use crate::sys::log::log;
+        pub use crate::sys::stacks::{Interpreter, name_python_thread};
+        pub use crate::sys::thread::id as thread_id;
     }
 
     #[cfg(any(target_os = "linux", target_os = "macos"))]

@@ -8,7 +8,7 @@ import sys
 import time
 from functools import wraps
 
-from . import _native
+from . import _native, _stacks
 from ._imports import when_imported
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ _is_installed = False
 def attach() -> None:
     """Changes nothing in the process until the settings, or the program, ask for a capture or for standby."""
     _native.name_program(program())
+    _stacks.describe_interpreter()
     _native.when_started(_started)
     if _native.is_wanted():
         _install()
@@ -60,6 +61,7 @@ def _install() -> None:
     if variable := _native.program_variable():
         os.environ[variable[0]] = variable[1]
     _finish_before_leaving()
+    _stacks.follow_thread_names()
     when_imported("multiprocessing.pool", _settle_before_terminating)
 
 

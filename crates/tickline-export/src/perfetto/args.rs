@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use tickline_format::fields::Value;
 use tickline_timeline::Args;
 
-use super::proto::{Fields, annotation, event};
+use super::proto::{annotation, event};
+use crate::protobuf::Fields;
 
 /// Appends args to a track event.
 pub(super) struct Annotations<'a>(pub(super) &'a mut Vec<u8>);

@@ -12,10 +12,11 @@ use std::sync::Mutex;
 use args::Annotations;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use proto::{Fields, annotation, event, interned, legacy_event, packet, process, thread, trace, track};
+use proto::{annotation, event, interned, legacy_event, packet, process, thread, trace, track};
 use tickline_format::SiteKind;
 use tickline_timeline::{Anchor, Arrow, AtomicFile, Error, Outcome, Process, Sample, Sink, Slice, entry};
 
+use crate::protobuf::Fields;
 use crate::shared::lock;
 
 /// Small enough to stay in the cache until the kernel has copied it.

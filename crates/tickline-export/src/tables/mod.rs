@@ -129,7 +129,7 @@ fn append_if_full(rows: &mut impl Rows, file: &File, first_failure: &mut Option<
 impl Sink for Writer<'_, '_> {
     #[inline]
     fn slice(&mut self, slice: &Slice<'_>) {
-        if slice.request.is_some() {
+        if slice.request.is_some() || slice.is_frame() {
             return;
         }
         let (capture, base_ns) = (self.tables.captures[slice.process.index].0, self.tables.base_ns);

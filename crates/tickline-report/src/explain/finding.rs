@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
+use tickline_format::{Frame, ThreadState};
 use tickline_timeline::{Process, Timeline};
 
 use crate::formatting::{ms, number};
@@ -11,9 +12,11 @@ use crate::formatting::{ms, number};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Cause {
+    Compiling,
     Computing,
     Device,
     GarbageCollection,
+    Gil,
     OffCpu,
     Throttled,
     Queued,
@@ -26,9 +29,11 @@ pub(crate) enum Cause {
 impl Cause {
     pub(crate) fn words(self) -> &'static str {
         match self {
+            Self::Compiling => "compiling",
             Self::Computing => "computing",
             Self::Device => "waiting for the device",
             Self::GarbageCollection => "garbage collection",
+            Self::Gil => "waiting for the GIL",
             Self::OffCpu => "off the CPU",
             Self::Throttled => "throttled",
             Self::Queued => "queued",
@@ -47,6 +52,8 @@ pub(crate) struct Finding {
     pub(crate) process: Option<String>,
     pub(crate) step: Option<u64>,
     pub(crate) request: Option<String>,
+    /// When the worst case began, in RFC 3339.
+    pub(crate) time: Option<String>,
     /// What the worst case lost, or for what happens all the time a typical one.
     pub(crate) ms: f64,
     /// How `ms` divides, apart from `unexplained_ms`.
@@ -58,6 +65,37 @@ pub(crate) struct Finding {
     pub(crate) text: String,
     pub(crate) evidence: Vec<String>,
     pub(crate) command: String,
+    /// How many samples of stacks the worst case had, and what they found it waiting for.
+    pub(crate) samples: u64,
+    pub(crate) wait: Option<ThreadState>,
+    /// Innermost first.
+    pub(crate) stack: Vec<FrameRow>,
+    pub(crate) other_threads: Vec<ThreadRow>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct FrameRow {
+    function: String,
+    /// For native code without debug information, its binary.
+    file: String,
+    line: Option<u32>,
+}
+
+impl From<&Frame> for FrameRow {
+    fn from(frame: &Frame) -> Self {
+        let file = frame.binary.as_ref().filter(|_| frame.file.is_empty()).map_or(&frame.file, |binary| &binary.path);
+        Self {
+            function: frame.function.to_string(),
+            file: file.to_string(),
+            line: Some(frame.line).filter(|&line| line > 0),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct ThreadRow {
+    pub(super) thread: String,
+    pub(super) stack: Vec<FrameRow>,
 }
 
 impl Finding {
@@ -71,6 +109,7 @@ impl Finding {
             process: None,
             step: None,
             request: None,
+            time: None,
             ms,
             causes_ms,
             unexplained_ms: 0.0,
@@ -79,6 +118,10 @@ impl Finding {
             text,
             evidence: Vec::new(),
             command,
+            samples: 0,
+            wait: None,
+            stack: Vec::new(),
+            other_threads: Vec::new(),
         }
     }
 

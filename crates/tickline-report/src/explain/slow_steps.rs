@@ -1,10 +1,12 @@
 //! Divides the excess of a step that stands out among spans and causes.
 
+use tickline_format::ThreadState;
 use tickline_timeline::Interval;
 
 use super::finding::{Cause, Finding, command, merge, millis};
 use super::measures::overlap;
 use super::peers::{Peers, Slow};
+use super::stacks::{Diagnosis, Gathered};
 use super::stalls::Stalls;
 use crate::labels::Labels;
 use crate::names::NameId;
@@ -21,6 +23,7 @@ pub(super) struct Known<'a> {
     pub(super) stalls: &'a Stalls,
     pub(super) ranks: &'a Ranks,
     pub(super) labels: &'a Labels<'a>,
+    pub(super) samples: &'a Gathered,
 }
 
 /// `told` are the stalls that a request's finding has put down to a prefill.
@@ -41,12 +44,16 @@ pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) 
     };
     let case = |one: &Slow<'_>| {
         let straggler = straggler(one.step);
-        let finding = explain(one, straggler, known)?;
+        let diagnosis = known.samples.of_slow(one.step).and_then(|samples| Diagnosis::new(one, samples, known.samples));
+        let finding = explain(one, straggler, diagnosis.as_ref(), known)?;
+        let function = diagnosis.as_ref().and_then(Diagnosis::culprit).map(|frame| frame.function.clone());
         // The rank that was waited for has a finding of its own, with the real cause.
         let is_echo =
             finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
-        let span = culprit(one).map(|(name, _)| name).filter(|&name| name != one.step.name);
-        (!is_echo).then_some(((one.step.name, finding.cause, span), finding))
+        // It is chance which span has to wait for the GIL.
+        let span =
+            culprit(one).map(|(name, _)| name).filter(|&name| name != one.step.name && finding.cause != Cause::Gil);
+        (!is_echo).then_some(((one.step.name, finding.cause, span, function), finding))
     };
     merge(slow.iter().filter(|slow| !is_told(slow)).filter_map(case), "steps")
 }
@@ -65,7 +72,11 @@ fn culprit(slow: &Slow<'_>) -> Option<(NameId, f64)> {
 }
 
 /// Causes that have spans of their own come first, as the thread's CPU time cannot tell them from the rest.
-fn divide(slow: &Slow<'_>, Known { peers, stalls, ranks, labels }: &Known<'_>) -> Vec<(Cause, f64)> {
+fn divide(
+    slow: &Slow<'_>,
+    diagnosis: Option<&Diagnosis>,
+    Known { peers, stalls, ranks, labels, .. }: &Known<'_>,
+) -> Vec<(Cause, f64)> {
     let mut left = slow.excess_ns();
     let mut take = |cause, ns: Option<f64>| {
         let ns = ns.unwrap_or(0.0).clamp(0.0, left);
@@ -74,6 +85,9 @@ fn divide(slow: &Slow<'_>, Known { peers, stalls, ranks, labels }: &Known<'_>) -
     };
     if slow.is_for_prefill {
         return vec![take(Cause::Prefill, Some(f64::MAX))];
+    }
+    if compiler(diagnosis).is_some() {
+        return vec![take(Cause::Compiling, Some(f64::MAX))];
     }
     let inside = |figure: fn(&Step) -> u64| slow.excess_of(|step| step.has_inside.then(|| figure(step)));
     let collecting = take(
@@ -86,14 +100,28 @@ fn divide(slow: &Slow<'_>, Known { peers, stalls, ranks, labels }: &Known<'_>) -
     let rank = take(Cause::Rank, inside(|step| step.others_wait_ns).filter(|_| has_ranks));
     let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.cpu_ns?)));
     let is_throttled = off_cpu.is_some_and(|ns| peers.throttled_ns(slow.step) >= ns / 2.0);
-    let off_cpu =
-        take(if is_throttled { Cause::Throttled } else { Cause::OffCpu }, off_cpu.map(|ns| ns - device.1 - rank.1));
+    let off_cpu_cause = match diagnosis.and_then(Diagnosis::wait) {
+        Some(ThreadState::Gil) => Cause::Gil,
+        wait if is_throttled && wait.is_none_or(|wait| !wait.is_blocked()) => Cause::Throttled,
+        _ => Cause::OffCpu,
+    };
+    let off_cpu = take(off_cpu_cause, off_cpu.map(|ns| ns - device.1 - rank.1));
     let computing = take(Cause::Computing, slow.excess_of(|step| step.usage.cpu_ns).map(|ns| ns - collecting.1));
     vec![collecting, device, rank, off_cpu, computing]
 }
 
-fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, .. }: &Known<'_>) -> Option<Finding> {
-    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, known));
+fn compiler(diagnosis: Option<&Diagnosis>) -> Option<&'static str> {
+    let diagnosis = diagnosis?;
+    diagnosis.path.as_ref().filter(|_| diagnosis.wait() != Some(ThreadState::Gil))?.compiler()
+}
+
+fn explain(
+    slow: &Slow<'_>,
+    straggler: Option<usize>,
+    diagnosis: Option<&Diagnosis>,
+    known @ Known { labels, .. }: &Known<'_>,
+) -> Option<Finding> {
+    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, diagnosis, known));
     let largest = parts.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1));
     let (cause, ns) = largest.filter(|&(_, ns)| ns > excess / 3.0).unwrap_or((Cause::Unknown, excess));
     let has_more =
@@ -103,7 +131,12 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
     if cause == Cause::OffCpu && !is_blocked && excess < MIN_DESCHEDULED_NS {
         return None;
     }
+    let wait = diagnosis.and_then(Diagnosis::wait).filter(|&wait| wait != ThreadState::Blocked);
     let what = match cause {
+        Cause::Compiling => format!("compiling with {}", compiler(diagnosis).unwrap_or_default()),
+        Cause::Gil => cause.words().to_owned(),
+        Cause::OffCpu if wait == Some(ThreadState::Descheduled) => "off the CPU, descheduled".to_owned(),
+        Cause::OffCpu if wait.is_some() => format!("off the CPU, {}", wait.unwrap_or_default().words()),
         Cause::Computing => "computing".to_owned(),
         Cause::Device => "waiting for the device".to_owned(),
         Cause::GarbageCollection => "in a Python garbage collection".to_owned(),
@@ -128,8 +161,16 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
     };
     let culprit = culprit(slow);
     let span = culprit.filter(|&(name, _)| name != step.name).map(|(name, _)| labels.name(name));
+    // What a thread was running says nothing of why it lost its core, and a collection starts wherever it happens to be.
+    let is_code_to_blame = !matches!(cause, Cause::Throttled | Cause::GarbageCollection | Cause::Prefill)
+        && (cause != Cause::OffCpu || wait.map_or(is_blocked, ThreadState::is_blocked));
+    let code = diagnosis.filter(|_| is_code_to_blame).and_then(Diagnosis::place);
     let place = match (&span, culprit) {
         _ if cause == Cause::GarbageCollection => String::new(),
+        (Some(span), _) if code.is_some() && cause != Cause::Gil => {
+            format!("{}, inside `{span}`", code.unwrap_or_default())
+        }
+        _ if code.is_some() => code.unwrap_or_default(),
         (Some(span), _) => format!(", in `{span}`"),
         (None, Some(_)) if step.parts.len() > 1 => ", outside its spans".to_owned(),
         _ => String::new(),
@@ -138,9 +179,10 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
     let of = if labels.timeline.process_count() > 1 { format!(" of {process}") } else { String::new() };
     let (took, typical) = (millis(step.time.duration() as f64), millis(slow.typical_ns));
     let text = format!(
-        "Step `{name}` {}{of} took {took} instead of {typical}: it spent {} {what}{place}.",
+        "Step `{name}` {}{of} took {took} instead of {typical}: it spent {} {what}{place}.{}",
         step.number,
-        millis(ns)
+        millis(ns),
+        diagnosis.and_then(Diagnosis::suspect).unwrap_or_default()
     );
 
     let size =
@@ -170,5 +212,10 @@ fn explain(slow: &Slow<'_>, straggler: Option<usize>, known @ Known { labels, ..
         &format!("--steps {}", step.number),
     );
     let finding = Finding::new(cause, excess, text, command).divided(&parts);
-    Some(Finding { span, process: Some(process), step: Some(step.number), evidence, ..finding })
+    let time = Some(labels.time(step.time.start));
+    let mut finding = Finding { span, process: Some(process), step: Some(step.number), time, evidence, ..finding };
+    if let Some(diagnosis) = diagnosis {
+        diagnosis.add_to(&mut finding);
+    }
+    Some(finding)
 }

@@ -234,6 +234,7 @@ impl Stalls {
                 cause,
                 Finding {
                     request: Some(wait.id.clone()),
+                    time: Some(labels.time(wait.time.start)),
                     process: Some(labels.process(wait.process)),
                     evidence,
                     ..finding

@@ -2,6 +2,7 @@
 
 mod chart;
 mod counters;
+mod flames;
 mod histogram;
 mod phases;
 mod prune;
@@ -53,6 +54,7 @@ pub fn html_page(
         "began_unix_ms": timeline.base_ns / 1_000_000,
         "seconds": seconds(timeline.end()),
         "process_count": timeline.process_count(),
+        "flames": flames::graphs(&report.stacks),
         "histograms": histogram::of_latencies(report),
         "timelines": charts.timelines.finish(),
         "phases": charts.phases.finish(),
@@ -68,6 +70,7 @@ pub fn html_page(
         script = concat!(
             include_str!("assets/elements.js"),
             include_str!("assets/charts.js"),
+            include_str!("assets/flames.js"),
             include_str!("assets/page.js")
         ),
         data = prune::embedded(&data),

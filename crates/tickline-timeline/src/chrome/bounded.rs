@@ -194,7 +194,7 @@ impl Sink for Filter<'_> {
         if detail == Detail::All {
             return self.writer.slice(slice);
         }
-        let is_landmark = slice.is_derived() || slice.is_slow || slice.as_step().is_some();
+        let is_landmark = (slice.is_derived() && !slice.is_frame()) || slice.is_slow || slice.as_step().is_some();
         let is_kept = match detail {
             Detail::All | Detail::NoRequests => true,
             Detail::InsideOfCause => is_landmark || slice.time.touches(cause),

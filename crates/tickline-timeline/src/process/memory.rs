@@ -29,7 +29,7 @@ impl State {
         let passing = BYTES_PER_FIELD_BYTE * tally.longest_fields + BYTES_PER_MEMBER_BYTE * tally.longest_members;
         let spans = self.open.bytes() + self.tasks.bytes_with(next_task) + self.builder.bytes();
         let set_aside = tally.reserved_bytes + tally.decoder_bytes + tally.launch_bytes + tally.counter_bytes;
-        set_aside + passing + spans + self.requests.bytes() + self.batches.bytes()
+        set_aside + passing + spans + self.requests.bytes() + self.batches.bytes() + self.stacks.bytes()
     }
 
     /// Returns `None` if there is no room for the record, whatever is given up.

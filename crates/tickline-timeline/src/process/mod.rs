@@ -14,6 +14,7 @@ mod records;
 mod requests;
 mod slice_builder;
 mod spans;
+mod stack_lanes;
 mod state;
 mod tasks;
 mod tracing_spans;

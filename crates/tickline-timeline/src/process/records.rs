@@ -3,19 +3,31 @@
 use std::path::Path;
 
 use tickline_format::fields::Value;
-use tickline_format::{LossCause, Record, RequestEvent};
+use tickline_format::{LossCause, Record, RequestEvent, SampleTimes, StackRecord};
 
 use super::omissions::Omitted;
 use super::slice_builder::Derived;
 use super::state::{State, Thread};
-use crate::{Interval, Lost, LostTo, Outcome, Sink, Summary};
+use crate::{Interval, Lost, LostTo, Outcome, Sink, Summary, stacks};
 
 impl State {
     /// Returns `None` for a record that makes no sense where it stands.
     #[inline(always)]
     pub(crate) fn apply(&mut self, ticks: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
+        if let Record::Samples(stack, times) = record {
+            self.add_samples(ticks, stack, times, sink);
+            return Some(());
+        }
         let at = self.clock.at(ticks);
         if self.is_plain { self.apply_plainly(at, record, sink) } else { self.apply_with_care(at, record, sink) }
+    }
+
+    #[inline(never)]
+    fn add_samples<S: Sink>(&mut self, ticks: u64, stack: StackRecord, times: SampleTimes, sink: &mut S) {
+        self.stacks.has_samples = true;
+        if S::DRAWS && !times.is_summary {
+            self.stacks.draw(stack, times, stacks::interval(&self.clock, ticks, times), &mut self.builder, sink);
+        }
     }
 
     /// As `apply`, once damage has taken the begins of some spans. What speaks of those is passed over. A begin that makes no
@@ -174,6 +186,9 @@ impl State {
             Record::CaptureEnd => self.has_ended = true,
             Record::Launch { span, stream, ticket } => self.launch::<S>(span, stream, ticket, at)?,
             Record::Ran { .. } | Record::DeviceClock { .. } | Record::HasTransfers => {}
+            Record::Text(number, text) if S::DRAWS => self.stacks.add_text(number, text),
+            Record::Frame(number, frame) if S::DRAWS => self.stacks.add_frame(number, frame),
+            Record::Text(..) | Record::Frame(..) | Record::Samples(..) => {}
             Record::Label(_) | Record::Begin { .. } | Record::End { .. } => {}
         }
         Some(())
@@ -228,6 +243,7 @@ impl State {
             self.cut_off(span as usize, now, sink);
         }
         self.requests.cut_all_off(now, &mut self.builder, sink);
+        self.stacks.end_stale(u64::MAX, &mut self.builder, sink);
     }
 
     /// Says what there was no room for, on the timeline and in the summary. `path` is that of the capture.

@@ -7,6 +7,7 @@ use tickline_format::{MAX_SITES, Site, SiteKind};
 
 use super::omissions::Omissions;
 use crate::limits::block_bytes;
+use crate::slice::STACK_DOMAIN;
 use crate::tracks::{Drawn, Family, Tracks};
 use crate::{Interval, Process, Sink, Slice, table};
 
@@ -21,6 +22,7 @@ pub(super) enum Derived {
     State,
     FirstToken,
     Device,
+    Stack,
 }
 
 /// By `Derived`: the name unless it is the first value, the domain, and the keys.
@@ -33,6 +35,7 @@ const DERIVED: &[(Option<&str>, &str, &[&str])] = &[
     (None, "request.state", &[]),
     (Some("first token"), "request.token", &[]),
     (None, "device", &["launch_delay_us", "error_us", "flag"]),
+    (None, STACK_DOMAIN, &["source", "samples", "holds_gil"]),
 ];
 
 pub(super) struct SliceBuilder {

@@ -13,10 +13,11 @@ use super::open::{OpenSpans, SpanId};
 use super::other_copies::{OtherCopies, Step};
 use super::requests::Requests;
 use super::slice_builder::SliceBuilder;
+use super::stack_lanes::StackLanes;
 use crate::clock::Clock;
 use crate::limits::{Limits, block_bytes};
 use crate::tracks::{LaneIds, Tracks};
-use crate::{Capture, Lost, Process, table};
+use crate::{Capture, Lost, Process, Sink, table};
 
 #[derive(Default)]
 pub(super) struct Thread {
@@ -112,6 +113,7 @@ pub(crate) struct State {
     pub(super) requests: Requests,
     pub(super) batches: Batches,
     pub(super) open: OpenSpans,
+    pub(super) stacks: StackLanes,
     /// The current thread is out of `threads`, so that reaching it costs nothing.
     pub(super) current: Option<(u32, Thread)>,
     pub(super) threads: HashMap<u32, Thread>,
@@ -159,6 +161,7 @@ impl State {
             requests: Requests::new(&limits),
             batches: Batches::new(limits.last_batch_bytes),
             open: OpenSpans::default(),
+            stacks: StackLanes::new(capture.resolver, limits.stack_bytes),
             current: None,
             threads: HashMap::default(),
             tasks: Tasks::default(),
@@ -167,6 +170,18 @@ impl State {
 
     pub(crate) fn process(&self) -> &Process {
         &self.builder.process
+    }
+
+    pub(crate) fn begin_segment(&mut self) {
+        self.stacks.begin_segment();
+    }
+
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.stacks.has_samples
+    }
+
+    pub(crate) fn end_chunk(&mut self, sink: &mut impl Sink) {
+        self.stacks.end_stale(self.clock.now(), &mut self.builder, sink);
     }
 
     pub(crate) fn begin_chunk(&mut self, reading: Reading) {

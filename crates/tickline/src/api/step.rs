@@ -87,6 +87,8 @@ impl Step {
     /// Always inlined, so that the step is built in place and not copied.
     #[inline(always)]
     pub(crate) fn begin(site: u32, number: StepNumber, begin_span: impl FnOnce() -> Span) -> Self {
+        // For a thread that began to record before running stacks were asked for.
+        crate::sys::stacks::offer_stack(false);
         let scope = Scope { number: number.number, site, inside: number.inside, guards: 1 };
         let (baseline, span, scope, count) =
             match Recorder::current().map_or(Some(0), |recorder| recorder.steps.admit()) {

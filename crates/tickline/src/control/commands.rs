@@ -3,10 +3,13 @@
 #![allow(missing_docs, reason = "shared with the command only")]
 
 use serde::{Deserialize, Serialize};
+use tickline_format::ThreadStack;
 
 #[derive(Serialize, Deserialize)]
 pub enum Command {
     Status,
+    /// The same, with the stack of every thread.
+    Stacks,
     /// With keys and values that hold until the capture ends.
     Start(Vec<(String, String)>),
     Stop,
@@ -25,6 +28,8 @@ pub struct Answer {
     pub snapshot: Option<String>,
     pub settings: Vec<SettingStatus>,
     pub capture: Option<CaptureStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<ThreadStack>,
 }
 
 #[derive(Serialize, Deserialize)]

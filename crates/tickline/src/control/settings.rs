@@ -28,6 +28,9 @@ pub(crate) struct Settings {
     pub(crate) usage_period: Option<Duration>,
     /// The same, of accelerators.
     pub(crate) device_usage_period: Option<Duration>,
+    pub(crate) stacks: Stacks,
+    /// The time between samples of stacks.
+    pub(crate) stacks_period: Duration,
     pub(crate) nvtx: bool,
     pub(crate) max_memory: u64,
     pub(crate) max_disk: u64,
@@ -47,6 +50,18 @@ pub(crate) enum Source {
     Command,
     /// A limit ended the capture. This holds until the file changes.
     Limit,
+}
+
+/// Which stacks are sampled. Each includes those before it.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) enum Stacks {
+    #[default]
+    Off,
+    /// Python's, and those of blocked threads.
+    On,
+    /// Those of running native code too, where that is known to be safe.
+    All,
+    Force,
 }
 
 #[derive(Clone)]

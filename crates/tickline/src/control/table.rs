@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Level;
-use super::settings::{Gate, Settings, SlowRules, Source};
+use super::settings::{Gate, Settings, SlowRules, Source, Stacks};
 
 /// On failure, what is accepted.
 type Parsed<T> = Result<T, &'static str>;
@@ -128,6 +128,20 @@ pub(super) static SETTINGS: &[Setting] = &[
         default: None,
         help: "Saves an incident for a slow span or step: `decode>20ms`, several with commas, or `auto`. It turns recording on unless `enable` is given.",
         apply: into!(slow, slow_rules),
+    },
+    Setting {
+        variable: "TICKLINE_STACKS",
+        key: "stacks",
+        default: Some("on"),
+        help: "Samples the stacks of Python code and of blocked threads. `all` adds running native code, through a signal, and `force` does so under a filter of system calls too.",
+        apply: into!(stacks, stacks),
+    },
+    Setting {
+        variable: "TICKLINE_STACKS_HZ",
+        key: "stacks_hz",
+        default: Some("100"),
+        help: "Samples stacks so often a second, from 1 to 1000.",
+        apply: into!(stacks_period, stacks_period),
     },
     Setting {
         variable: "TICKLINE_HOST_USAGE_HZ",
@@ -285,6 +299,23 @@ fn slow_rules(text: &str) -> Parsed<SlowRules> {
         }
     }
     Ok(rules)
+}
+
+fn stacks(text: &str) -> Parsed<Stacks> {
+    match (text.to_ascii_lowercase().as_str(), switch(text)) {
+        ("all", _) => Ok(Stacks::All),
+        ("force", _) => Ok(Stacks::Force),
+        (_, Ok(true)) => Ok(Stacks::On),
+        (_, Ok(false)) => Ok(Stacks::Off),
+        _ => Err("off, on, all or force"),
+    }
+}
+
+fn stacks_period(hertz: &str) -> Parsed<Duration> {
+    match hertz.parse::<f64>() {
+        Ok(hertz @ 1.0..=1000.0) => Ok(Duration::from_secs_f64(1.0 / hertz)),
+        _ => Err("a number from 1 to 1000"),
+    }
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {

@@ -14,6 +14,7 @@ use super::chunk::ChunkBuilder;
 use super::incident_queue::{AFTERMATH_NS, IncidentQueue, Pending, Progress};
 use super::merge::{Merger, Output};
 use super::open_spans::Origin;
+use super::stacks::{SamplerThread, StackRecorder};
 use super::tail_sampling::TailSampler;
 use super::thread::Thread;
 use super::translate::Translator;
@@ -30,6 +31,7 @@ use crate::store::export_worker::{ExportWorker, Losses, UnsavedIncidents};
 use crate::store::incidents::{Place, Unsaved};
 use crate::store::output_dir::CurrentDir;
 use crate::store::segments::SegmentStore;
+use crate::sys::stacks::StackCopy;
 use crate::sys::{clock, host, thread};
 
 /// A quiet capture still writes a chunk this often, so that a hang shows how long it lasted.
@@ -46,6 +48,7 @@ pub(super) struct Capture {
     pub(super) store: SegmentStore,
     pub(super) usage: UsageTracks,
     waits: Waits,
+    stacks: StackRecorder,
     recorder: &'static Recorder,
     rings: &'static Rings,
     config: Arc<Config>,
@@ -87,6 +90,7 @@ impl Capture {
         at: Reading,
         threads: &mut [Thread],
         dir: Rc<RefCell<CurrentDir>>,
+        stack_sampler: Rc<SamplerThread>,
     ) -> Self {
         let (offered, waits) = (thread::usage_offered(), Waits::new());
         let lacking = Usage::NAMES.into_iter().zip(offered).filter(|(_, is_offered)| !is_offered).map(|(name, _)| name);
@@ -109,6 +113,7 @@ impl Capture {
             store: SegmentStore::new(dir, &config.settings, at.wall_ns),
             usage: UsageTracks::default(),
             waits,
+            stacks: StackRecorder::new(stack_sampler),
             recorder,
             rings,
             config,
@@ -212,6 +217,7 @@ impl Capture {
         let limits = &mut self.sampler.translator.watchdog.limits;
         limits.ticks_in_ns = ticks_in_ns;
         limits.follow(&self.config.settings.slow);
+        self.sampler.translator.stack_windows.set_rate(ticks_in_ns);
         self.sampler.follow_limits();
         if reading.monotonic_ns >= self.rate_marks[1].0 + RATE_WINDOW_NS {
             self.rate_marks = [self.rate_marks[1], (reading.monotonic_ns, self.events())];
@@ -226,11 +232,33 @@ impl Capture {
             self.usage.sample(period, reading, &mut record);
         }
         self.waits.sample(reading, threads, &mut record);
+        self.stacks.take_samples(&self.config.settings, threads, &mut translator.stack_windows, reading);
         for cause in translator.watchdog.take_causes() {
-            self.mark(cause);
+            let is_hang = cause.kind == IncidentKind::Hang;
+            if self.mark(cause) && is_hang {
+                self.stacks.dump(&self.config.settings, None, reading.ticks);
+            }
         }
+        self.write_stacks(threads);
         if !self.chunk().encoder.is_empty() || reading.monotonic_ns >= self.written_at.monotonic_ns + HEARTBEAT_NS {
             self.write_chunk(threads);
+        }
+    }
+
+    fn write_stacks(&mut self, threads: &mut [Thread]) {
+        while self.stacks.write_next(&mut self.sampler.translator.chunk.encoder, self.reading.ticks) {
+            if self.chunk().is_full() {
+                self.write_chunk(threads);
+            }
+        }
+    }
+
+    /// They are otherwise written only every few seconds.
+    pub(super) fn write_stack_counts(&mut self, threads: &mut [Thread]) {
+        self.stacks.close_counts();
+        self.write_stacks(threads);
+        if !self.chunk().encoder.is_empty() {
+            self.append();
         }
     }
 
@@ -278,6 +306,7 @@ impl Capture {
         self.unwritten_events += self.events() - self.written_events;
         self.written_events = self.events();
         request_id_cache::forget_all();
+        self.stacks.begin_segment();
         checkpoint::write(&mut self.sampler.translator, threads, self.reading, |chunk| {
             self.store.append(chunk, &self.config.settings);
         });
@@ -292,19 +321,32 @@ impl Capture {
     }
 
     /// For a panic or a snapshot. It is called right after a round that reached `at`.
-    pub(super) fn raise(&mut self, kind: IncidentKind, text: String, at: Reading) {
+    pub(super) fn raise(
+        &mut self,
+        kind: IncidentKind,
+        text: String,
+        at: Reading,
+        stack: Option<Box<StackCopy>>,
+        threads: &mut [Thread],
+    ) {
         let watchdog = &self.sampler.translator.watchdog;
         let mut cause = watchdog.cause(kind, text.clone(), text, at.ticks..at.ticks, self.events());
         if kind == IncidentKind::Snapshot {
             // Of several that wait for one turn, the last sees the most.
             cause.severity = at.monotonic_ns as f64;
         }
-        self.mark(cause);
+        if self.mark(cause) {
+            self.stacks.dump(&self.config.settings, stack, at.ticks);
+            self.write_stacks(threads);
+        }
         self.append();
     }
 
-    /// Marks a cause on the timeline, and has it saved unless a worse one is waiting.
-    fn mark(&mut self, Cause { kind, subject, mut text, ticks, severity, position, steps_position, steps }: Cause) {
+    /// Marks a cause on the timeline, and has it saved unless a worse one is waiting. Returns whether it is to be saved.
+    fn mark(
+        &mut self,
+        Cause { kind, subject, mut text, ticks, severity, position, steps_position, steps }: Cause,
+    ) -> bool {
         text.truncate(text.floor_char_boundary(1024));
         let (since_ns, until_ns) = (self.since_origin(ticks.start), self.since_origin(ticks.end));
         let origin_ns = self.header.origin.monotonic_ns;
@@ -330,6 +372,7 @@ impl Capture {
         if is_next || kind != IncidentKind::Slow {
             self.chunk().push(ticks.end, &Record::Incident { cause: &text, since: ticks.start });
         }
+        is_next
     }
 
     /// Hands over the incidents whose turn has come, and returns the last.
@@ -388,6 +431,7 @@ impl Capture {
     pub(super) fn end(mut self, at: Reading, merger: &mut Merger, writer: &mut ExportWorker) {
         self.begin_round(at);
         merger.write_closes(&mut self, true);
+        self.write_stack_counts(&mut merger.threads);
         self.store.check_for_deletion();
         self.append();
         if self.store.failure.is_some() {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tickline_format::ThreadStack;
+
 use super::capture::Saving;
 use crate::control::commands::{Answer, Command};
 use crate::store::output_dir::OutputDir;
@@ -13,6 +15,7 @@ const SAVING_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) enum Outcome {
     Obeyed,
     Refused(String),
+    Stacks(Vec<ThreadStack>),
     Saving(Saving),
 }
 
@@ -46,17 +49,18 @@ impl Commands {
     /// `status` gives all of an answer but the outcome.
     pub(super) fn answer(&mut self, dir: &OutputDir, status: impl Fn() -> Answer) {
         self.unanswered.retain(|(id, since, outcome)| {
-            let (refusal, snapshot) = match outcome {
-                Outcome::Obeyed => (None, None),
-                Outcome::Refused(why) => (Some(why.clone()), None),
+            let answer = match outcome {
+                Outcome::Obeyed => status(),
+                Outcome::Refused(why) => Answer { refusal: Some(why.clone()), ..status() },
+                Outcome::Stacks(stacks) => Answer { stacks: stacks.clone(), ..status() },
                 Outcome::Saving(saving) => match saving.try_recv() {
-                    Ok(Ok(path)) => (None, Some(path.to_string_lossy().into_owned())),
-                    Ok(Err(why)) => (Some(why), None),
+                    Ok(Ok(path)) => Answer { snapshot: Some(path.to_string_lossy().into_owned()), ..status() },
+                    Ok(Err(why)) => Answer { refusal: Some(why), ..status() },
                     Err(_) if since.elapsed() < SAVING_PATIENCE => return true,
-                    Err(_) => (None, None),
+                    Err(_) => status(),
                 },
             };
-            if let Ok(text) = serde_json::to_string(&Answer { refusal, snapshot, ..status() }) {
+            if let Ok(text) = serde_json::to_string(&answer) {
                 let _ = dir.mailbox.answer(id, &text);
             }
             false

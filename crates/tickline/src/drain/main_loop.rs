@@ -12,6 +12,7 @@ use super::capture::Capture;
 use super::commands::{Commands, Outcome};
 use super::merge::Merger;
 use super::settings_file::SettingsFile;
+use super::stacks::SamplerThread;
 use crate::control::commands::{Answer, Command};
 use crate::control::config::Config;
 use crate::control::settings::Source;
@@ -20,6 +21,7 @@ use crate::store::export_worker::ExportWorker;
 use crate::store::output_dir::{CurrentDir, OutputDir};
 use crate::sys::log::log;
 use crate::sys::rate_limit::RateLimit;
+use crate::sys::stacks::StackCopy;
 use crate::sys::{clock, host};
 
 /// How often the settings' file and the mailbox are looked at.
@@ -36,8 +38,8 @@ const LINGER_NS: u64 = 1_000_000_000;
 pub(crate) enum Message {
     /// The settings changed at this time.
     Follow(Arc<Config>, Reading),
-    /// Something worth an incident happened at this time.
-    Raise(IncidentKind, String, Reading),
+    /// Something worth an incident happened at this time, perhaps on a thread with this stack.
+    Raise(IncidentKind, String, Reading, Option<Box<StackCopy>>),
     /// Write out what came before `at`, and then say whether all of it could be written.
     Flush { at: Reading, is_exit: bool, done: Sender<bool> },
 }
@@ -68,6 +70,7 @@ struct Drain<'a, H: 'static> {
     captures: RateLimit,
     dir: Rc<RefCell<CurrentDir>>,
     writer: ExportWorker,
+    stack_sampler: Rc<SamplerThread>,
     settings_file: SettingsFile,
     commands: Commands,
     polls: u64,
@@ -87,6 +90,7 @@ pub(crate) fn run<H: Host>(host: &'static H, inbox: &Receiver<Message>) {
         captures: RateLimit::default(),
         dir: Rc::default(),
         writer: ExportWorker::default(),
+        stack_sampler: Rc::default(),
         settings_file: SettingsFile::default(),
         commands: Commands::default(),
         polls: 0,
@@ -121,7 +125,7 @@ impl<H: Host> Drain<'_, H> {
             self.follow_user(&config, now);
             match self.inbox.try_recv() {
                 Ok(Message::Follow(config, at)) => self.follow(&config, at),
-                Ok(Message::Raise(kind, text, at)) => self.raise(kind, text, at),
+                Ok(Message::Raise(kind, text, at, stack)) => self.raise(kind, text, at, stack),
                 Ok(Message::Flush { at, is_exit: false, done }) => self.flush(at, done),
                 Ok(Message::Flush { at, is_exit: true, done }) => {
                     self.exit(at, done);
@@ -200,7 +204,8 @@ impl<H: Host> Drain<'_, H> {
         let recorder = self.host.recorder();
         if let Some(rings) = recorder.rings() {
             let (config, dir) = (Arc::clone(config), Rc::clone(&self.dir));
-            self.capture = Some(Capture::begin(config, (recorder, rings), at, &mut self.merger.threads, dir));
+            let (threads, stack_sampler) = (&mut self.merger.threads, Rc::clone(&self.stack_sampler));
+            self.capture = Some(Capture::begin(config, (recorder, rings), at, threads, dir, stack_sampler));
         }
     }
 
@@ -230,12 +235,12 @@ impl<H: Host> Drain<'_, H> {
         self.dir.borrow().if_open(&config.settings.dir).cloned()
     }
 
-    fn raise(&mut self, kind: IncidentKind, text: String, at: Reading) {
+    fn raise(&mut self, kind: IncidentKind, text: String, at: Reading, stack: Option<Box<StackCopy>>) {
         self.round_keeping_steps(at);
         if let Some(capture) = &mut self.capture {
             // One that is waiting for its aftermath goes first, so that none is passed over before the limit is reached.
             capture.save_incidents(|waiting| waiting == IncidentKind::Snapshot && waiting == kind, &mut self.writer);
-            capture.raise(kind, text, at);
+            capture.raise(kind, text, at, stack, &mut self.merger.threads);
         }
     }
 
@@ -248,6 +253,7 @@ impl<H: Host> Drain<'_, H> {
         }
         let mut is_written = true;
         if let Some(capture) = &mut self.capture {
+            capture.write_stack_counts(&mut self.merger.threads);
             capture
                 .save_incidents(|kind| matches!(kind, IncidentKind::Snapshot | IncidentKind::Panic), &mut self.writer);
             is_written = capture.store.failure.is_none();
@@ -342,6 +348,10 @@ impl<H: Host> Drain<'_, H> {
     fn obey(&mut self, command: Command) -> Outcome {
         match command {
             Command::Status => Outcome::Obeyed,
+            Command::Stacks => match self.stack_sampler.dump(&self.host.config().settings, None) {
+                Ok(stacks) => Outcome::Stacks(stacks.into_iter().map(Arc::unwrap_or_clone).collect()),
+                Err(why) => Outcome::Refused(why.to_owned()),
+            },
             Command::Start(assignments) => {
                 let (tell, result) = crossbeam_channel::bounded(1);
                 self.host.change(Box::new(move |config, _| drop(tell.send(config.start(&assignments)))));
@@ -352,7 +362,7 @@ impl<H: Host> Drain<'_, H> {
                 Outcome::Obeyed
             }
             Command::Snapshot(why) => {
-                self.raise(IncidentKind::Snapshot, format!("snapshot: {why}"), clock::reading());
+                self.raise(IncidentKind::Snapshot, format!("snapshot: {why}"), clock::reading(), None);
                 let Some(capture) = &mut self.capture else {
                     return Outcome::Refused("it is not recording".to_owned());
                 };

@@ -4,6 +4,8 @@
 //! rings -> merge -> tail_sampling -> translate -> chunk -> capture -> the store
 //!                                    |      |
 //!                           open_spans      watchdog -> incident_queue
+//!
+//! the stack sampler -> stacks -> chunk
 //! ```
 
 mod capture;
@@ -20,6 +22,7 @@ mod model_test;
 mod open_spans;
 mod settings_file;
 mod slow_limits;
+mod stacks;
 mod status;
 mod tail_sampling;
 mod thread;

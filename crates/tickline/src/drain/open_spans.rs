@@ -18,6 +18,7 @@ pub(super) struct OpenSpan {
     /// An incident has been raised for it while it is open.
     pub(super) is_hanging: bool,
     pub(super) is_step: bool,
+    pub(super) is_sampled_step: bool,
     /// If it is a step whose inside is tail sampled: which.
     pub(super) as_unsampled_step: Option<StepRef>,
 }

@@ -264,7 +264,7 @@ impl TailSampler {
 
     /// Has the watchdog look at all that is open, and keeps the steps that are slow already or have a slow span inside.
     pub(super) fn check_open_spans(&mut self, threads: &mut [Thread], now: u64) {
-        let Translator { watchdog, tasks, chunk, .. } = &mut self.translator;
+        let Translator { watchdog, tasks, chunk, stack_windows, .. } = &mut self.translator;
         if !watchdog.limits.any() {
             return;
         }
@@ -273,6 +273,7 @@ impl TailSampler {
         let started_tasks = tasks.iter_mut().filter_map(|task| Some((task.started?, &mut task.span)));
         for (started, span) in on_threads.chain(started_tasks) {
             if watchdog.check(span, started..now, chunk.events) {
+                stack_windows.add(started..now);
                 slow.extend(span.as_unsampled_step);
             }
         }

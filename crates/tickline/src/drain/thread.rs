@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tickline_format::{Context, StepRef};
 
 use super::open_spans::OpenSpan;
+use super::stacks::Gaps;
 use crate::record::entry::{Entry, TAIL_SAMPLED};
 
 #[derive(Default)]
@@ -13,8 +14,9 @@ pub(super) struct Thread {
     pub(super) number: u32,
     pub(super) tid: u32,
     pub(super) name: String,
-    /// It has ended a step.
+    /// It has begun a step.
     pub(super) runs_steps: bool,
+    pub(super) gaps: Gaps,
     pub(super) context: Context,
     /// The id of the task that `context` names.
     pub(super) task_id: u64,
@@ -62,7 +64,7 @@ impl Thread {
 
     pub(super) fn leave_capture(&mut self) {
         (self.stack, self.closed, self.closed_earlier, self.context.task) = Default::default();
-        self.is_described = false;
+        (self.is_described, self.gaps) = Default::default();
     }
 
     #[inline]

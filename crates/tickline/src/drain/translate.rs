@@ -14,6 +14,7 @@ use super::coroutines::{self, Coroutines};
 use super::fast_path::{self, PlainSites, RunReader, Unread};
 use super::open_spans::{OpenSpan, Origin, Room, Tasks};
 use super::slow_limits::NO_LIMIT;
+use super::stacks::Windows;
 use super::thread::Thread;
 use super::watchdog::Watchdog;
 use crate::record::entry::{Entry, Kind, take_words};
@@ -32,6 +33,7 @@ pub(super) struct Translator {
     pub(super) kept_steps: VecDeque<StepRef>,
     /// The steps that tail sampling has yet to hear of: each with `true` if it began, and `false` if it ended.
     pub(super) step_news: Vec<(StepRef, bool)>,
+    pub(super) stack_windows: Windows,
     pub(super) plain_sites: PlainSites,
     runs: RunReader,
     coroutines: Coroutines,
@@ -50,6 +52,7 @@ impl Translator {
             watchdog: Watchdog::default(),
             kept_steps: VecDeque::new(),
             step_news: Vec::new(),
+            stack_windows: Windows::default(),
             plain_sites: PlainSites::default(),
             runs: RunReader::default(),
             coroutines: Coroutines::default(),
@@ -194,10 +197,14 @@ impl Translator {
     fn begin(&mut self, thread: &mut Thread, entry: &Entry<'_>) {
         let Some(mut span) = self.admit(thread, entry) else { return };
         self.write_begin(thread, entry);
-        if entry.kind == Kind::Step && self.watchdog.limits.any() {
-            span.as_unsampled_step = unsampled_step(span.site, &span.fields);
+        if entry.kind == Kind::Step {
+            let unsampled = unsampled_step(span.site, &span.fields);
+            span.is_sampled_step = unsampled.is_none();
+            span.as_unsampled_step = unsampled.filter(|_| self.watchdog.limits.any());
             self.step_news.extend(span.as_unsampled_step.map(|step| (step, true)));
-        } else if entry.kind == Kind::Begin && self.watchdog.limits.spares(span.site) {
+            thread.runs_steps = true;
+            self.stack_windows.end_gap(&mut thread.gaps, entry.ticks);
+        } else if self.watchdog.limits.spares(span.site) {
             self.plain_sites.add(span.site);
         }
         thread.push(span);
@@ -229,7 +236,7 @@ impl Translator {
             self.chunk.select(thread);
             self.chunk.push_untimed(&Record::Usage(SpanRef::Depth(depth), usage));
         }
-        thread.runs_steps = true;
+        thread.gaps.begin(entry.ticks);
         self.end(thread, id, entry.ticks);
     }
 
@@ -239,6 +246,9 @@ impl Translator {
         if span.is_step || span.limit != NO_LIMIT {
             let is_slow = self.watchdog.judge(span, start..end, self.chunk.events);
             let is_kept = span.as_unsampled_step.is_some_and(|step| self.kept_steps.contains(&step));
+            if is_slow || is_kept || span.is_sampled_step {
+                self.stack_windows.add(start..end);
+            }
             if is_slow || is_kept {
                 self.chunk.push_untimed(&Record::Verdict { span: reference, is_slow, is_kept });
             }
@@ -430,6 +440,7 @@ fn open_span(thread: &Thread, begin: &Entry<'_>, limit: u64) -> OpenSpan {
         limit,
         is_hanging: false,
         is_step: begin.kind == Kind::Step,
+        is_sampled_step: false,
         as_unsampled_step: None,
     }
 }

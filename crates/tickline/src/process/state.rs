@@ -14,7 +14,7 @@ use tickline_format::IncidentKind;
 use super::{exit, hooks, nvml, supervisor};
 use crate::control::config::Config;
 use crate::control::environment::{Environment, Program};
-use crate::control::settings::Source;
+use crate::control::settings::{Source, Stacks};
 use crate::drain::main_loop::{self, Edit, Host, Message};
 use crate::record::local::{self, local};
 use crate::record::recorder::Recorder;
@@ -22,6 +22,7 @@ use crate::record::{nvtx, request_id_cache, site};
 use crate::store::mailbox;
 use crate::sys::log::{self, log};
 use crate::sys::reentrancy::muted;
+use crate::sys::stacks::{self, StackCopy};
 use crate::sys::{clock, descriptors, fork, host};
 
 /// The longest that `flush` and exit wait. It leaves a little of two seconds to the rest of the exit.
@@ -30,6 +31,8 @@ const PATIENCE: Duration = Duration::from_millis(1900);
 const PERIOD: Duration = Duration::from_millis(44);
 const SHORT_PERIOD: Duration = Duration::from_millis(10);
 const MESSAGES: usize = 256;
+/// The most messages that hold a copy of a stack.
+const MAX_COPIES: usize = 8;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// In the child of a `fork`, the state that it abandoned. Nothing may wait for a lock of that.
@@ -203,6 +206,7 @@ impl Process {
         }
         config.version += 1;
         let settings = &config.settings;
+        stacks::want_stacks_offered(settings.stacks >= Stacks::All);
         nvtx::follow(settings.recording && settings.nvtx);
         let every = if settings.verbose { 1 } else { settings.every_steps };
         self.recorder.steps.follow(every, settings.slow.any(), settings.steps.unwrap_or(0), is_fresh_start);
@@ -257,8 +261,17 @@ impl Process {
     /// Has an incident saved, if anything is being recorded.
     pub(super) fn raise(&self, kind: IncidentKind, cause: String) {
         // Half of the channel stays free for changes of the settings.
-        if self.config().settings.recording && self.messages.len() < MESSAGES / 2 {
-            let _ = self.messages.try_send(Message::Raise(kind, cause, clock::reading()));
+        let settings = &self.config().settings;
+        if settings.recording && self.messages.len() < MESSAGES / 2 {
+            // By the time that the sampler looks, a thread that panics has left the place.
+            let is_needed =
+                kind == IncidentKind::Panic && settings.stacks != Stacks::Off && self.messages.len() < MAX_COPIES;
+            let _ = self.messages.try_send(Message::Raise(
+                kind,
+                cause,
+                clock::reading(),
+                is_needed.then(StackCopy::of_caller),
+            ));
             self.recorder.wake_drain();
         }
     }

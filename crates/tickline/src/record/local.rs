@@ -16,7 +16,7 @@ use super::ring::{Need, WORD_BYTES, Writer};
 use super::step_context::{Inside, Scope};
 use super::thread_usage::Meter;
 use crate::sys::reentrancy::is_muted;
-use crate::sys::{clock, thread};
+use crate::sys::{clock, stacks, thread};
 
 /// In `Local::flags`: sampling has left out the inside of the current step.
 pub(crate) const LEFT_OUT: u8 = 1;
@@ -383,6 +383,7 @@ impl Local {
             if growth.is_new {
                 rings.thread_exit.ask();
                 self.introduce_thread();
+                stacks::offer_stack(true);
             }
             if growth.wake_reader {
                 recorder.wake_drain();

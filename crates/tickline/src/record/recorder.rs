@@ -75,10 +75,10 @@ impl Recorder {
         self.rings.get()
     }
 
-    /// The rings get three quarters of the budget, and open spans three sixteenths.
+    /// The rings get five eighths of the budget, and open spans three sixteenths. An eighth is for stacks.
     pub(crate) fn reserve(&self, budget: usize, on_thread_exit: extern "C" fn(*mut c_void)) -> io::Result<()> {
         let _ = self.rings.set(Rings {
-            pool: Pool::new((budget / 4 * 3 / BLOCK_BYTES) as u32, self.first_position)?,
+            pool: Pool::new((budget / 8 * 5 / BLOCK_BYTES) as u32, self.first_position)?,
             thread_exit: ExitHook::new(on_thread_exit)?,
             open_span_bytes: budget / 16 * 3,
             spare_bytes: budget / 16,

@@ -40,6 +40,11 @@ pub(crate) fn leave_host_table(supervisor: &'static Sender<Job>) {
     }
 }
 
+/// Whether the host cannot reach, and its children do not inherit, what the drain and its threads open.
+pub(crate) fn has_own_table() -> bool {
+    !Descriptor::is_table_shared()
+}
+
 /// Linux 5.9 has the call, and container runtimes allow it where they refuse `unshare`.
 #[cfg(target_os = "linux")]
 fn unshare() -> bool {

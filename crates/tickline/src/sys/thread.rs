@@ -10,8 +10,20 @@ use super::reentrancy::set_muted;
 use super::{clock, descriptors, library, scheduling};
 
 pub(crate) const NAME_BYTES: usize = 64;
+/// Those of the threads that `spawn` starts.
+pub(crate) const OWN_NAMES: [&str; 8] = [
+    "tickline",
+    "tickline-device",
+    "tickline-disk",
+    "tickline-drain",
+    "tickline-json",
+    "tickline-nvml",
+    "tickline-stacks",
+    "tickline-write",
+];
 
-pub(crate) fn id() -> u32 {
+/// The system's id for the calling thread.
+pub fn id() -> u32 {
     // SAFETY: the call has no arguments and cannot fail.
     #[cfg(target_os = "linux")]
     let id = unsafe { libc::syscall(libc::SYS_gettid) };
@@ -115,6 +127,7 @@ struct Start {
 /// Starts a thread that takes no signal, records no span and is scheduled as an ordinary one. `std::thread::spawn` takes a
 /// lock as each thread starts and ends, so it can hang in the child of a `fork`.
 pub(crate) fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<Handle> {
+    debug_assert!(OWN_NAMES.iter().any(|own| own.as_bytes() == name.to_bytes()));
     let start = Box::into_raw(Box::new(Start { name, supervisor: descriptors::supervisor(), work: Box::new(work) }));
     let mut thread = MaybeUninit::uninit();
     // SAFETY: the thread is written before it is read, and owns `start` if it was created.

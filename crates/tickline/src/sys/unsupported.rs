@@ -3,6 +3,8 @@
 
 pub(crate) mod rate_limit;
 pub(crate) mod reentrancy;
+#[path = "no_stacks.rs"]
+pub(crate) mod stacks;
 
 pub(crate) mod clock {
     pub(crate) fn ticks() -> u64 {

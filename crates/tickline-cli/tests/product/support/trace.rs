@@ -45,7 +45,7 @@ impl Event {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Trace {
     #[serde(skip)]
@@ -54,6 +54,9 @@ pub(crate) struct Trace {
     pub(crate) other_data: Value,
     #[serde(rename = "traceEvents")]
     pub(crate) events: Vec<Event>,
+    /// The lanes of sampled stacks, which are not among `events`, as it is chance what they hold.
+    #[serde(skip)]
+    pub(crate) stacks: Option<Box<Trace>>,
 }
 
 impl Trace {
@@ -63,6 +66,10 @@ impl Trace {
         trace.check_mindstudio_rules(&text);
         trace.events.sort_by_key(Event::start_ns);
         trace.check_nesting();
+        let lanes: BTreeSet<_> =
+            trace.events.iter().filter(|it| it.cat == "stack").map(|it| (it.pid, it.tid)).collect();
+        let events = trace.events.extract_if(.., |event| lanes.contains(&(event.pid, event.tid))).collect();
+        trace.stacks = Some(Box::new(Self { events, ..Self::default() }));
         trace
     }
 
@@ -98,6 +105,10 @@ impl Trace {
             assert!(threads.contains(&track) && processes.contains(&track.0), "{track:?} has no name");
             assert!(slices.iter().all(|(depth, _)| *depth < 511));
         }
+    }
+
+    pub(crate) fn stacks(&self) -> &Self {
+        self.stacks.as_ref().unwrap()
     }
 
     /// Each slice with its depth.

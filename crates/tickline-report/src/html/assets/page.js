@@ -30,6 +30,14 @@ function tiles() {
   return grid('.tiles', [...served, ...bubbles].filter(Boolean));
 }
 
+function flames() {
+  const [slow, typical] = data.flames ?? [];
+  return slow && grid('', [
+    card('Slow steps', `${number(slow.samples)} samples. Red marks what typical steps seldom do.`, flameGraph(slow, true)),
+    card('Typical steps', `${number(typical.samples)} samples.`, typical.samples > 0 && flameGraph(typical, false)),
+  ]);
+}
+
 function latencies() {
   const figures = (key) => [['P50', 'median'], ['P90', 'p90'], ['P99', 'p99']].map(([title, prefix]) => `${title} ${duration(serving[`${prefix}_${key}`])}`).join(' · ');
   const charts = data.histograms.map((histogram) =>
@@ -95,6 +103,7 @@ const sections = [
     serving?.duplicate_ids > 0 && element('.card.finding', `${number(serving.duplicate_ids)} requests shared an id with another, and are in no latency.`),
     tiles(),
   ]],
+  ['Stacks', 'What the threads of the steps were running. Each call is below its caller, and as wide as its share of the samples.', flames()],
   ['Latency', 'Measured in the server, without the network and the client. The scales are logarithmic.', latencies()],
   [data.timelines[0]?.is_step ? 'Step time' : 'Span time', 'Each dot is the longest in its part of the run. Drag to zoom, and double-click to go back.',
     grid('', data.timelines.map((timeline) => card(timeline.name, '', stepChart(timeline, data.seconds))))],

@@ -1,0 +1,124 @@
+//! What the sampled stacks say of a slow step: which code took the excess, and what the other threads were doing.
+
+mod call_path;
+mod gather;
+mod origin;
+mod words;
+
+use std::collections::BTreeMap;
+
+pub(super) use call_path::CallPath;
+pub(crate) use gather::Counts;
+pub(super) use gather::{Gathered, StepSamples};
+use tickline_format::{ThreadStack, ThreadState};
+
+use super::peers::Slow;
+
+/// With fewer samples, a path may be anything that happened to run.
+const MIN_SAMPLES: u64 = 2;
+/// A state or a path explains a step only if it has this share of the excess.
+const MIN_SHARE: f64 = 0.4;
+/// Another thread's path is unusual if it has at most this share of the whole run.
+const MAX_USUAL_SHARE: f64 = 0.3;
+const MAX_OTHER_THREADS: usize = 3;
+
+pub(super) struct Diagnosis {
+    /// All that the step's thread had.
+    pub(super) samples: u64,
+    /// What it was doing for most of the excess, with the system call.
+    pub(super) state: Option<(ThreadState, String)>,
+    pub(super) path: Option<CallPath>,
+    /// The excess lies in running native code, which has no frames.
+    pub(super) is_unseen: bool,
+    /// The likeliest cause first. While the step waited for the GIL, that is its holder.
+    pub(super) others: Vec<OtherThread>,
+}
+
+pub(super) struct OtherThread {
+    pub(super) name: String,
+    pub(super) path: CallPath,
+    pub(super) state: ThreadState,
+    pub(super) holds_gil: bool,
+}
+
+impl Diagnosis {
+    /// `None` if the step has no samples.
+    pub(super) fn new(slow: &Slow<'_>, samples: &StepSamples, gathered: &Gathered) -> Option<Self> {
+        let total = samples.own.total();
+        if total == 0 {
+            return None;
+        }
+        let mut diagnosis = Self { samples: total, state: None, path: None, is_unseen: false, others: Vec::new() };
+        let typical_samples = total as f64 * slow.typical_ns / slow.step.time.duration() as f64;
+        let least = MIN_SHARE * (total as f64 - typical_samples);
+        let peers = gathered.of_peers(slow);
+        // Without peers, nothing tells the excess from the step's usual work.
+        if total < MIN_SAMPLES || (peers.total() == 0 && typical_samples > least) {
+            return Some(diagnosis);
+        }
+        let scale = typical_samples / peers.total().max(1) as f64;
+
+        let mut by_state = BTreeMap::<ThreadState, f64>::new();
+        for (counts, weight) in [(&samples.own, 1.0), (&peers, -scale)] {
+            for (stack, count) in counts.iter() {
+                *by_state.entry(stack.state).or_default() += weight * count as f64;
+            }
+        }
+        let state = by_state.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|&(_, excess)| excess >= least);
+        // Where it ran and where it waited for a core are the same code.
+        let is_in_state = |stack: &ThreadStack| {
+            state.is_none_or(|(state, _)| stack.state == state || !(state.is_blocked() || stack.state.is_blocked()))
+        };
+        let own = samples.own.filtered(is_in_state);
+        diagnosis.path = CallPath::find(&own, &peers.filtered(is_in_state), scale, least);
+        diagnosis.is_unseen = diagnosis.path.is_none()
+            && own.filtered(|stack| stack.frames.is_empty() && !stack.state.is_blocked()).total() as f64 >= least;
+        diagnosis.state = state.filter(|_| own.total() >= MIN_SAMPLES).map(|(state, _)| {
+            let usual_call = own.commonest().map(|stack| &*stack.call).unwrap_or_default();
+            (state, diagnosis.path.as_ref().map_or(usual_call, |path| &path.example.call).to_owned())
+        });
+        diagnosis.others = other_threads(slow, samples, gathered, diagnosis.waited() == Some(ThreadState::Gil), least);
+        Some(diagnosis)
+    }
+
+    pub(super) fn waited(&self) -> Option<ThreadState> {
+        self.state.as_ref().map(|&(state, _)| state).filter(|&state| state != ThreadState::Running)
+    }
+
+    pub(super) fn gil_holder(&self) -> Option<&OtherThread> {
+        self.others.first().filter(|other| other.holds_gil && self.waited() == Some(ThreadState::Gil))
+    }
+}
+
+fn other_threads(
+    slow: &Slow<'_>,
+    samples: &StepSamples,
+    gathered: &Gathered,
+    wants_gil: bool,
+    least: f64,
+) -> Vec<OtherThread> {
+    let rounds = gathered.rounds(slow.step.process).max(1) as f64;
+    let mut others = Vec::new();
+    for (&tid, counts) in &samples.others {
+        let holding = counts.filtered(|stack| stack.holds_gil);
+        // Holding the GIL is to blame even if the thread does so all the time.
+        let held = CallPath::find(&holding, &Counts::default(), 0.0, least).filter(|_| wants_gil);
+        let is_holder = held.is_some();
+        let unusual = || {
+            // One that waits for the GIL is a victim too.
+            let active = counts.filtered(|stack| stack.state != ThreadState::Gil);
+            let usual = gathered.whole_run(slow.step.process, tid)?;
+            let path = CallPath::find(&active, usual, samples.own.total() as f64 / rounds, least)?;
+            (path.expected <= MAX_USUAL_SHARE * samples.own.total() as f64).then_some(path)
+        };
+        if let Some(path) = held.or_else(unusual) {
+            let (name, state) = (path.example.thread_name.to_string(), path.example.state);
+            others.push(OtherThread { name, path, state, holds_gil: is_holder });
+        }
+    }
+    // One that waits for a lock is more likely behind the same holder than the holder itself.
+    let rank = |other: &OtherThread| (other.holds_gil, other.state != ThreadState::Lock);
+    others.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.path.excess().total_cmp(&a.path.excess())));
+    others.truncate(MAX_OTHER_THREADS);
+    others
+}

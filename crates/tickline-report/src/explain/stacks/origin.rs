@@ -1,0 +1,65 @@
+//! Tells whose code a frame is, and recognises a few kinds of work by their frames.
+
+use tickline_format::Frame;
+
+use super::CallPath;
+
+/// The later, the more a user wants to hear of it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    /// A language's standard library, the C library, or Tickline.
+    Runtime,
+    Package,
+    Own,
+}
+
+const RUNTIME_PREFIXES: [&str; 7] = ["std::", "core::", "alloc::", "tickline::", "__", "_start", "[unknown"];
+const RUNTIME_FOLDERS: [&str; 5] = ["/lib/python3", "/lib64/python3", "/rustc/", "/rustlib/", "/include/c++/"];
+const PACKAGE_FOLDERS: [&str; 3] = ["-packages/", "/registry/src/", "/git/checkouts/"];
+/// Without debug information, only its name tells a crate from the user's.
+const PACKAGE_PREFIXES: [&str; 7] = ["tokio::", "parking_lot", "crossbeam", "rayon", "serde", "tracing", "hashbrown::"];
+
+const COMPILERS: [(&str, &str); 6] = [
+    ("/triton/compiler/", "Triton"),
+    ("/triton/runtime/build.py", "Triton"),
+    ("/torch/_dynamo/convert_frame.py", "torch.compile"),
+    ("/torch/_inductor/compile_fx.py", "torch.compile"),
+    ("/torch/_inductor/async_compile.py", "torch.compile"),
+    ("/torch/_inductor/runtime/compile_tasks.py", "torch.compile"),
+];
+
+impl Origin {
+    pub(super) fn of(frame: &Frame) -> Self {
+        let path = frame.binary.as_ref().filter(|_| frame.file.is_empty()).map_or(&frame.file, |binary| &binary.path);
+        let is_in = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
+        let name = frame.function.trim_start_matches(['<', '&']);
+        let is_named =
+            |prefixes: &[&str]| frame.binary.is_some() && prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let is_c_library = frame.binary.as_ref().is_some_and(|binary| binary.is_c_library());
+        if is_c_library || is_named(&RUNTIME_PREFIXES) || is_in(&["-packages/tickline/", "<frozen "]) {
+            Self::Runtime
+        } else if is_in(&PACKAGE_FOLDERS) || is_named(&PACKAGE_PREFIXES) {
+            Self::Package
+        } else if is_in(&RUNTIME_FOLDERS) {
+            Self::Runtime
+        } else {
+            Self::Own
+        }
+    }
+}
+
+impl CallPath {
+    /// The compiler that it runs through, if any.
+    pub(in crate::explain) fn compiler(&self) -> Option<&'static str> {
+        let of = |frame: &std::sync::Arc<Frame>| COMPILERS.iter().find(|(path, _)| frame.file.contains(path));
+        self.frames().iter().find_map(of).map(|&(_, name)| name)
+    }
+
+    /// Whoever takes a child's output waits for a pipe, or sleeps between looks at it.
+    pub(super) fn runs_child(&self) -> bool {
+        let is_so = |frame: &std::sync::Arc<Frame>| {
+            frame.file.ends_with("/subprocess.py") || frame.function.starts_with("std::process::Command::")
+        };
+        self.frames().iter().any(is_so)
+    }
+}

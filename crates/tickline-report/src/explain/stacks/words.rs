@@ -1,0 +1,110 @@
+//! Puts a diagnosis into the words and the keys of a finding.
+
+use std::path::Path;
+
+use tickline_format::{Frame, ThreadState};
+
+use super::{CallPath, Diagnosis, MIN_SAMPLES, OtherThread};
+use crate::explain::finding::{Finding, FrameRow, ThreadRow};
+
+/// The most frames of a path that a line of text shows.
+const MAX_SHOWN: usize = 8;
+
+/// The file is cut to its name. The JSON has all of it.
+fn place(frame: &Frame) -> String {
+    let location = frame.location();
+    format!("`{}` ({})", frame.function, Path::new(&location).file_name().unwrap_or_default().display())
+}
+
+impl CallPath {
+    /// From the frame that leads, inwards.
+    fn words(&self) -> String {
+        let mut places: Vec<_> = self.frames()[self.lead()..].iter().map(|frame| place(frame)).collect();
+        if places.len() > MAX_SHOWN {
+            places.splice(MAX_SHOWN / 2..places.len() - MAX_SHOWN / 2, ["…".to_owned()]);
+        }
+        places.join(" > ")
+    }
+
+    fn rows(&self) -> Vec<FrameRow> {
+        self.frames().iter().rev().map(|frame| FrameRow::from(&**frame)).collect()
+    }
+}
+
+impl Diagnosis {
+    /// What its thread waited for, by its stack as well as by its state.
+    pub(in crate::explain) fn wait(&self) -> Option<ThreadState> {
+        let state = self.waited()?;
+        let is_for_child =
+            state != ThreadState::Gil && state.is_blocked() && self.path.as_ref().is_some_and(CallPath::runs_child);
+        Some(if is_for_child { ThreadState::Child } else { state })
+    }
+
+    /// The function to blame, which tells one kind of slow step from another.
+    pub(in crate::explain) fn culprit(&self) -> Option<&Frame> {
+        let path =
+            if self.waited() == Some(ThreadState::Gil) { Some(&self.gil_holder()?.path) } else { self.path.as_ref() };
+        path.map(CallPath::lead_frame)
+    }
+
+    /// What follows the cause in a finding's first sentence.
+    pub(in crate::explain) fn place(&self) -> Option<String> {
+        let at = place(self.culprit()?);
+        Some(match self.gil_holder() {
+            Some(holder) => format!(", which thread `{}` held in {at}", holder.name),
+            None => format!(", in {at}"),
+        })
+    }
+
+    /// A second sentence, for a step that waited for a lock.
+    pub(in crate::explain) fn suspect(&self) -> Option<String> {
+        let other = self.others.first().filter(|_| self.wait() == Some(ThreadState::Lock))?;
+        Some(format!(" Meanwhile thread `{}` was in {}, as it seldom is.", other.name, place(other.path.lead_frame())))
+    }
+
+    fn evidence(&self) -> Vec<String> {
+        let samples = self.samples;
+        let call = self.state.as_ref().filter(|(_, call)| !call.is_empty());
+        let call = call.map(|(_, call)| format!(", waiting in `{call}`")).unwrap_or_default();
+        let own = match &self.path {
+            Some(path) => format!(
+                "{} of its {samples} stack samples, against {:.1} in a typical step, were in {}{call}.",
+                path.samples,
+                path.expected,
+                path.words()
+            ),
+            None if self.is_unseen => {
+                format!("Its {samples} stack samples found it running native code, which TICKLINE_STACKS=all shows.")
+            }
+            None if samples <= MIN_SAMPLES => {
+                format!(
+                    "It had {samples} stack sample{}, too few to name the code.",
+                    if samples == 1 { "" } else { "s" }
+                )
+            }
+            None => format!("Its {samples} stack samples do not single out any code{call}."),
+        };
+        let other = |other: &OtherThread| {
+            let OtherThread { name, path, .. } = other;
+            if other.holds_gil {
+                format!("Thread `{name}` held the GIL in {} samples, in {}.", path.samples, path.words())
+            } else {
+                let (state, samples, expected) = (other.state.words(), path.samples, path.expected);
+                format!(
+                    "Thread `{name}` was {state} in {samples} samples, against {expected:.1} usually, in {}.",
+                    path.words()
+                )
+            }
+        };
+        [own].into_iter().chain(self.others.iter().map(other)).collect()
+    }
+
+    pub(in crate::explain) fn add_to(&self, finding: &mut Finding) {
+        finding.evidence.splice(0..0, self.evidence());
+        finding.samples = self.samples;
+        finding.wait = self.wait();
+        finding.stack = self.path.as_ref().map(CallPath::rows).unwrap_or_default();
+        let row = |other: &OtherThread| ThreadRow { thread: other.name.clone(), stack: other.path.rows() };
+        finding.other_threads = self.others.iter().map(row).collect();
+    }
+}
