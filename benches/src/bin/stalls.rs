@@ -100,7 +100,7 @@ fn main() {
         "grow_buffer" => grow_buffer,
         _ => panic!("no such kind"),
     };
-    let (time, step) = (Duration::from_millis(ms.parse().expect("a number")), step.parse().expect("a number"));
+    let (time, step) = (Duration::from_millis(ms.parse().expect("a number")), step.parse::<u64>().expect("a number"));
     for number in 0..STEPS {
         let _step = tickline::step!("decode", number);
         let stall_at = |here: &str| {

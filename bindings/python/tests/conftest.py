@@ -28,6 +28,9 @@ class Trace:
     def __init__(self, path):
         self.path = path
         self.events = sorted(json.loads(path.read_text())["traceEvents"], key=lambda event: event.get("ts", 0))
+        # It is chance what the sampler finds.
+        self.frames = [event for event in self.events if event["cat"] == "stack"]
+        self.events = [event for event in self.events if event["cat"] != "stack"]
         self.slices = [event for event in self.events if event["ph"] in "XI" and event["name"] != "gc"]
         self.tracks = {
             (event["pid"], event["tid"]): event["args"]["name"]

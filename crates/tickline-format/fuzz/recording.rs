@@ -44,5 +44,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut writer = chrome::Writer::new(&timeline, "/dev/null".as_ref(), u64::MAX);
     timeline.walk(&mut writer, drop).unwrap();
     writer.finish().unwrap();
+    timeline.walk_stacks(|samples| drop((samples.stack(), samples.count_in(samples.time))));
     Report::new(&timeline, Options::default(), drop).unwrap().to_string();
 });

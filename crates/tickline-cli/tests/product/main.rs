@@ -27,6 +27,7 @@ mod run;
 mod scaling;
 mod slow;
 mod spans;
+mod stacks;
 mod support;
 mod trees;
 mod view;

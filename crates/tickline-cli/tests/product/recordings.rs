@@ -244,6 +244,7 @@ fn what_is_no_recording_gets_a_clear_error() {
 
 /// Makes every kind of record but a loss and a pause. `tests/recordings` keeps what each format version made of it;
 /// `KEEP_RECORDING` names a file to which the test copies a new one.
+#[inline(never)]
 fn every_record() {
     use tickline::__private::bindings::enter_coroutine;
     use tickline::{Profiled, Request, Transfer, counter, event, profile_span, step};
@@ -328,6 +329,7 @@ fn recordings_of_every_format_version_open_whole() {
                 && slow.args["requests"][0] == "cmpl-1"
                 && slow.args["cpu_us"].is_number()
         );
+        assert_eq!(trace.stacks().names().contains("recordings::every_record"), !folder.ends_with("v1"), "{folder}");
         assert_eq!(crate::report::report(program.home.path(), &[&folder])["serving"]["total_output_tokens"], 6);
     }
 }

@@ -31,7 +31,8 @@ pub(crate) fn assert_opens_everywhere(trace: &Trace) {
         return;
     }
     let count = |phase| trace.events.iter().filter(|event| event.ph == phase).count();
-    let (spans, slices) = (count('X'), trace.slices().count());
+    let frames = trace.stacks().slices().count();
+    let (spans, slices) = (count('X') + frames, trace.slices().count() + frames);
     let perfetto = viewer_check(trace, "stats", &["--strict"]);
     assert_eq!([&perfetto["slices"], &perfetto["counters"], &perfetto["flows"]], [slices, count('C'), count('s')]);
     if has_browser() {

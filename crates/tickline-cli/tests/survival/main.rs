@@ -5,6 +5,7 @@ mod faults;
 mod host;
 mod months;
 mod processes;
+mod sampler;
 mod soak;
 #[allow(dead_code, reason = "it serves the other tests too")]
 #[path = "../product/support/mod.rs"]
