@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -16,7 +17,7 @@ TICKLINE, PY_SPY = (Path(sys.executable).with_name(name) for name in ("tickline"
 PYTHON = [sys.executable, str(Path(__file__).with_name("workloads.py"))]
 RUST = [sys.argv[1]]
 PRODUCTION = {"TICKLINE_SLOW": "auto", "TICKLINE_EVERY_STEPS": "16", "TICKLINE_JSON": "0"}
-SECONDS, PASSES, SHARES_SECONDS = 3, 5, 30
+SECONDS, PASSES, SHARES_SECONDS = 2, 9, 30
 
 
 def cpu_ns(pid: int, prefix: str) -> int:
@@ -31,9 +32,9 @@ def run(command: list[str], variables: dict[str, str], prefix: str = "tickline")
         with subprocess.Popen([*command, str(SECONDS)], env=variables, stdout=-1, stderr=subprocess.DEVNULL) as child:
             assert child.stdout
             child.stdout.readline()
-            time.sleep(0.5)
+            time.sleep(0.3)
             before, began = cpu_ns(child.pid, prefix), time.monotonic_ns()
-            time.sleep(SECONDS - 1)
+            time.sleep(SECONDS - 0.5)
             percent = 100 * (cpu_ns(child.pid, prefix) - before) / (time.monotonic_ns() - began)
             return percent, json.loads(next(line for line in child.stdout if line.startswith(b"{")))
 
@@ -51,37 +52,42 @@ def row(case: str, who: str, percent: float, target: float | None = None) -> Non
     print(f"| {case} | {who} | {percent:.2f}% | {verdict} |", flush=True)
 
 
-def added(command: list[str], variants: dict[str, tuple[list[str], dict[str, str]]]) -> dict[str, tuple[float, float]]:
-    """By variant, the CPU of Tickline's threads and the time lost to the workload, over those without stacks."""
-    passes: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
-    for _ in range(PASSES):
-        base_cpu, base = run(command, stacks("off"))
-        for name, (other, variables) in variants.items():
-            cpu, figures = run(other, variables)
-            passes[name].append((cpu - base_cpu, 100 * (figures.get("lost", 0) - base.get("lost", 0))))
-    return {name: (median(cpu for cpu, _ in each), median(lost for _, lost in each)) for name, each in passes.items()}
+def passes(variants: dict[str, tuple[list[str], dict[str, str]]]) -> dict[str, tuple[float, float]]:
+    """By variant, the medians of the CPU of Tickline's threads and of the time lost to the workload, in percent."""
+    measured: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
+    for number in range(PASSES):
+        for name in random.Random(number).sample(list(variants), len(variants)):
+            cpu, figures = run(*variants[name])
+            measured[name].append((cpu, 100 * figures.get("lost", 0)))
+    return {name: (median(cpu for cpu, _ in each), median(lost for _, lost in each)) for name, each in measured.items()}
+
+
+def added(command: list[str], settings: list[str], **others: list[str]) -> dict[str, tuple[float, float]]:
+    """What each setting, and each other command, adds to `command` without stacks."""
+    variants = {setting: (command, stacks(setting)) for setting in ["off", *settings]}
+    figures = passes({**variants, **{name: (other, stacks("off")) for name, other in others.items()}})
+    return {name: (cpu - figures["off"][0], lost - figures["off"][1]) for name, (cpu, lost) in figures.items()}
 
 
 def print_costs() -> None:
     print("\n| Case | Who | Measured | Target |\n|---|---|---|---|")
     case, command = "Six Python threads, of a core", [*PYTHON, "six_threads"]
-    row(case, "Tickline", added(command, {"on": (command, stacks("on"))})["on"][0], 1)
+    row(case, "Tickline", added(command, ["on"])["on"][0], 1)
     with tempfile.NamedTemporaryFile() as output:
         row(case, "py-spy", run([*py_spy(output.name), *command], {}, "")[0])
 
-    command = [*RUST, "blocked"]
-    row("One blocked native thread, of a core", "Tickline", added(command, {"on": (command, stacks("on"))})["on"][0], 0.5)
-    command = [*RUST, "running"]
-    variants = {name: (command, stacks(name)) for name in ("on", "all")}
-    native = added(command, {**variants, "pprof": ([*RUST, "running_with_pprof"], stacks("off"))})
-    row("One running native thread, of a core", "Tickline, `all`", sum(native["all"]), 0.5)
-    row("One running native thread, of a core", "pprof-rs", native["pprof"][1])
+    blocked = added([*RUST, "blocked"], ["on"], floor=[*RUST, "blocked_with_sleeper"])
+    row("One blocked native thread, of a core", "Tickline", blocked["on"][0], 0.5)
+    row("One blocked native thread, of a core", "a thread that only wakes as often", blocked["floor"][0])
+    running = added([*RUST, "running"], ["on", "all"], pprof=[*RUST, "running_with_pprof"])
+    row("One running native thread, of a core", "Tickline, `all`", sum(running["all"]), 0.5)
+    row("One running native thread, of a core", "pprof-rs", running["pprof"][1])
 
-    case, command = "Taken from the serving thread", [*PYTHON, "interruptions"]
-    row(case, "Tickline, Python", added(command, {"on": (command, stacks("on"))})["on"][1], 0.2)
-    row(case, "Tickline, Rust", native["on"][1], 0.2)
-    row(case, "Tickline, Rust, `all`", native["all"][1], 0.2)
-    row(case, "pprof-rs", native["pprof"][1])
+    case = "Taken from the serving thread"
+    row(case, "Tickline, Python", added([*PYTHON, "interruptions"], ["on"])["on"][1], 0.2)
+    row(case, "Tickline, Rust", running["on"][1], 0.2)
+    row(case, "Tickline, Rust, `all`", running["all"][1], 0.2)
+    row(case, "pprof-rs", running["pprof"][1])
 
 
 def percentages(weights: dict[str, float]) -> dict[str, float]:

@@ -82,7 +82,9 @@ def take_cache_lock() -> None:
 
 
 def tokenize_document(answers: "queue.Queue[None]") -> None:
-    pad_batch()
+    deadline = time.perf_counter() + SECONDS
+    while time.perf_counter() < deadline:
+        re.findall(r"\w+", "a long document " * 50)
     answers.put(None)
 
 

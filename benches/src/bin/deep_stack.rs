@@ -39,8 +39,15 @@ fn main() {
     let [_, name, seconds] = &std::env::args().collect::<Vec<_>>()[..] else { panic!("two arguments") };
     let time = Duration::from_secs(seconds.parse().expect("a number"));
     let _peer = (name == "running_with_pprof").then(|| pprof::ProfilerGuard::new(100).expect("pprof starts"));
+    if name == "blocked_with_sleeper" {
+        let wake = || loop {
+            std::thread::sleep(Duration::from_millis(10));
+        };
+        // By its name it is counted as one of Tickline's threads.
+        std::thread::Builder::new().name("tickline-floor".into()).spawn(wake).expect("a thread starts");
+    }
     let _step = tickline::step!("work", 0);
     println!();
-    let lost = at_depth(CALLS, &|| if name == "blocked" { sleeps(time) } else { interruptions(time) });
+    let lost = at_depth(CALLS, &|| if name.starts_with("blocked") { sleeps(time) } else { interruptions(time) });
     println!("{{\"lost\": {lost}}}");
 }

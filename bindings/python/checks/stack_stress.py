@@ -55,7 +55,9 @@ def churn_libraries() -> None:
     handle = ctypes.c_void_p(LIBC.dlopen(LIBRARY.encode(), os.RTLD_NOW))
     function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t)
     with tickline.step("encode", 0):
-        function(LIBC.dlsym(handle, b"__b64_ntop"))(bytes(300_000), 300_000, ctypes.create_string_buffer(500_000), 500_000)
+        function(LIBC.dlsym(handle, b"__b64_ntop"))(
+            bytes(300_000), 300_000, ctypes.create_string_buffer(500_000), 500_000
+        )
     assert LIBC.dlclose(handle) == 0
     time.sleep(0.002)
 

@@ -65,9 +65,20 @@ fn look_up(loader: &Loader, recorded: &Frame) -> Option<Vec<Arc<Frame>>> {
             ..recorded.clone()
         });
     }
+    if frames.is_empty() {
+        frames.push(recorded.clone());
+    }
     // With line tables only, debug information has just the last part of a name.
-    if !recorded.function.contains("+0x") {
-        frames.last_mut()?.function = Arc::clone(&recorded.function);
+    if let Some(name) = symbol(loader, recorded) {
+        frames.last_mut()?.function = name;
     }
     Some(frames.into_iter().rev().map(Arc::new).collect())
+}
+
+/// A function that the process could not name is recorded as `FILE+0xSTART`.
+fn symbol(loader: &Loader, recorded: &Frame) -> Option<Arc<str>> {
+    let Some((_, start)) = recorded.function.rsplit_once("+0x") else { return Some(Arc::clone(&recorded.function)) };
+    let start = u64::from_str_radix(start, 16).ok()?;
+    let symbol = loader.find_symbol_info(start).filter(|symbol| symbol.address() == start)?;
+    Some(tickline_stacks::demangle(symbol.name()).into())
 }

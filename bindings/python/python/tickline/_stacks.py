@@ -21,11 +21,11 @@ def _known_frame() -> Generator[None, None, None]:
 
 
 _suspended = _known_frame()
+next(_suspended)
 
 
 def describe_interpreter() -> None:
     """The sampler checks what it knows of this Python against a frame that never moves."""
-    next(_suspended)
     frame = _suspended.gi_frame  # type: ignore[attr-defined]
     _native.describe_interpreter(frame, frame.f_code.co_name, frame.f_lineno)
 

@@ -85,8 +85,8 @@ fn more_threads_than_the_budget_has_blocks_are_dropped_and_counted() {
     let trace = program.run(&[ON, ("TICKLINE_MAX_MEMORY", "1MiB")]).trace();
     assert_eq!(
         (trace.all("work").len(), trace.lost()),
-        (45, 155),
-        "a ring is 16 KiB, out of 15/16 of 3/4 of the budget"
+        (38, 162),
+        "a ring is 16 KiB, out of 15/16 of 5/8 of the budget"
     );
     assert_eq!(program.run(&[ON]).trace().all("work").len(), 200);
 }

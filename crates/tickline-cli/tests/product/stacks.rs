@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::io::Read;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tickline::{span, step};
@@ -19,8 +19,11 @@ static CACHE: Mutex<()> = Mutex::new(());
 
 #[inline(never)]
 fn forward() {
-    sleep_ms(4);
-    black_box(());
+    // It stays in a register that the callee saves, where it must not pass for a return address.
+    let sleep = black_box(std::thread::sleep as fn(Duration));
+    for _ in 0..black_box(2) {
+        sleep(Duration::from_millis(2));
+    }
 }
 
 #[inline(never)]
@@ -150,6 +153,25 @@ fn a_child_and_a_lock_are_told_apart_and_the_holder_is_named() {
     assert!(lock["wait"] == "lock" && lock["text"].as_str().unwrap().contains("look_up_prefix`"), "{lock:#}");
     assert_eq!(lock["other_threads"][0]["thread"], "refresher");
     frame(&lock["other_threads"][0]["stack"], "refresh_cache");
+}
+
+#[test]
+fn steps_that_are_too_short_alone_are_taken_together() {
+    #[inline(never)]
+    fn pause_briefly() {
+        sleep_ms(40);
+        black_box(3);
+    }
+    let program = Program::new(|_| {
+        for number in 0..200 {
+            let _step = step!("decode", number);
+            if number % 25 == 7 { pause_briefly() } else { forward() }
+        }
+    });
+    program.run(&[ON, ("TICKLINE_STACKS_HZ", "22")]);
+    let findings = report(program.home.path(), &[])["findings"].take();
+    let is_pooled = |finding: &&Value| finding["evidence"][0].as_str().unwrap().contains("such steps");
+    frame(&findings.as_array().unwrap().iter().find(is_pooled).expect("a finding")["stack"], "pause_briefly");
 }
 
 #[test]

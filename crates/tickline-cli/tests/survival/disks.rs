@@ -92,11 +92,11 @@ fn a_deleted_directory() {
 fn a_stalled_disk() {
     let program = Program::new(|_| {
         batch("before");
-        let before_kib = status_kib("VmRSS:");
+        let before_kib = status_kib("RssAnon:");
         DISK_IS_STALLED.store(true, Relaxed);
         sleep_ms(400);
         (0..10_000).for_each(|_| nest(100));
-        assert!(status_kib("VmRSS:") < before_kib + 2048);
+        assert!(status_kib("RssAnon:") < before_kib + 2048);
         DISK_IS_STALLED.store(false, Relaxed);
         tickline::flush();
         batch("after");
@@ -104,7 +104,7 @@ fn a_stalled_disk() {
     let trace = program.run(&[ON, ("TICKLINE_MAX_MEMORY", "2MiB")]).trace();
     let kept = trace.all("nested").len() as u64;
     assert_eq!(counts(&trace), [100, 0, 100, 1_000_000 - kept]);
-    assert!((40_000..50_000).contains(&kept) && !trace.slices().any(|slice| slice.is_unfinished()), "{kept}");
+    assert!((33_000..42_000).contains(&kept) && !trace.slices().any(|slice| slice.is_unfinished()), "{kept}");
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn its_threads_do_not_take_after_a_pinned_engine() {
             answer(name);
         }
     });
-    assert_eq!(program.run(&[ON]).answers(), ["tickline", "tickline-drain", "tickline-write"]);
+    assert_eq!(program.run(&[ON]).answers(), ["tickline", "tickline-drain", "tickline-stacks", "tickline-write"]);
 }
 
 #[test]

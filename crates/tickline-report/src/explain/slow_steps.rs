@@ -1,5 +1,8 @@
 //! Divides the excess of a step that stands out among spans and causes.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use tickline_format::ThreadState;
 use tickline_timeline::Interval;
 
@@ -42,11 +45,11 @@ pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) 
     let is_slow_itself = |process, like: &Step| {
         slow.iter().any(|it| (it.step.process, it.step.name, it.step.number) == (process, like.name, like.number))
     };
-    let case = |one: &Slow<'_>| {
+    let slow_steps: Vec<_> = slow.iter().filter(|slow| !is_told(slow)).collect();
+    let case = |(one, diagnosis): (&&Slow<'_>, Option<Rc<Diagnosis>>)| {
         let straggler = straggler(one.step);
-        let diagnosis = known.samples.of_slow(one.step).and_then(|samples| Diagnosis::new(one, samples, known.samples));
-        let finding = explain(one, straggler, diagnosis.as_ref(), known)?;
-        let function = diagnosis.as_ref().and_then(Diagnosis::culprit).map(|frame| frame.function.clone());
+        let finding = explain(one, straggler, diagnosis.as_deref(), known)?;
+        let function = diagnosis.as_deref().and_then(Diagnosis::culprit).map(|frame| frame.function.clone());
         // The rank that was waited for has a finding of its own, with the real cause.
         let is_echo =
             finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
@@ -55,7 +58,30 @@ pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) 
             culprit(one).map(|(name, _)| name).filter(|&name| name != one.step.name && finding.cause != Cause::Gil);
         (!is_echo).then_some(((one.step.name, finding.cause, span, function), finding))
     };
-    merge(slow.iter().filter(|slow| !is_told(slow)).filter_map(case), "steps")
+    merge(slow_steps.iter().zip(diagnose(&slow_steps, known)).filter_map(case), "steps")
+}
+
+/// What the stacks say of each. The steps whose own name no code are taken together with those that were slow alike.
+fn diagnose(slow: &[&Slow<'_>], known: &Known<'_>) -> Vec<Option<Rc<Diagnosis>>> {
+    let mut diagnoses: Vec<_> = slow.iter().map(|one| Diagnosis::new(&[one], known.samples).map(Rc::new)).collect();
+    let mut alike = BTreeMap::<_, Vec<usize>>::new();
+    for (index, one) in slow.iter().enumerate() {
+        if diagnoses[index].as_deref().and_then(Diagnosis::culprit).is_none() {
+            let cause = divide(one, None, known).into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(cause, _)| cause);
+            let is_blocked = one.excess_of(|step| step.usage.voluntary_switches).is_some_and(|more| more > 0.0);
+            let span = culprit(one).map(|(name, _)| name);
+            alike.entry((one.step.process, one.step.name, cause, is_blocked, span)).or_default().push(index);
+        }
+    }
+    for indices in alike.into_values().filter(|indices| indices.len() > 1) {
+        let steps: Vec<_> = indices.iter().map(|&index| slow[index]).collect();
+        if let Some(common) = Diagnosis::new(&steps, known.samples).filter(|it| it.culprit().is_some()).map(Rc::new) {
+            for index in indices {
+                diagnoses[index] = Some(Rc::clone(&common));
+            }
+        }
+    }
+    diagnoses
 }
 
 /// The span with the most excess, and that excess. The step's own time includes its waits for workers, so it gives way.
@@ -163,6 +189,7 @@ fn explain(
     let span = culprit.filter(|&(name, _)| name != step.name).map(|(name, _)| labels.name(name));
     // What a thread was running says nothing of why it lost its core, and a collection starts wherever it happens to be.
     let is_code_to_blame = !matches!(cause, Cause::Throttled | Cause::GarbageCollection | Cause::Prefill)
+        && (cause == Cause::Gil) == (wait == Some(ThreadState::Gil))
         && (cause != Cause::OffCpu || wait.map_or(is_blocked, ThreadState::is_blocked));
     let code = diagnosis.filter(|_| is_code_to_blame).and_then(Diagnosis::place);
     let place = match (&span, culprit) {
@@ -182,7 +209,7 @@ fn explain(
         "Step `{name}` {}{of} took {took} instead of {typical}: it spent {} {what}{place}.{}",
         step.number,
         millis(ns),
-        diagnosis.and_then(Diagnosis::suspect).unwrap_or_default()
+        diagnosis.filter(|_| cause == Cause::OffCpu).and_then(Diagnosis::suspect).unwrap_or_default()
     );
 
     let size =

@@ -9,7 +9,7 @@ use tickline_files::Descriptor;
 use tickline_format::{Frame, ThreadStack, ThreadState};
 
 use super::memory::Memory;
-use super::native::Native;
+use super::native::{Native, Unwound};
 use super::python::{Python, PythonThread};
 use super::stack_copy::StackCopy;
 use super::task::{self, Activity, Blocked};
@@ -49,6 +49,7 @@ pub struct Sampler {
     has_own_descriptors: bool,
     memory: Option<Memory>,
     log: Log,
+    has_complained: bool,
 }
 
 struct Readers {
@@ -64,12 +65,14 @@ struct Thread {
     name: Arc<str>,
     python: Option<PythonThread>,
     syscall_file: Option<Descriptor>,
+    keeps_file: bool,
     /// Its CPU time, and when that was read.
     cpu_ns: u64,
     read_at: Instant,
     ran_at: Instant,
     /// The frames of its last copy of its stack, and its CPU time then.
     copied: (Vec<Arc<Frame>>, u64),
+    unwound: Unwound,
     last: Option<Arc<ThreadStack>>,
 }
 
@@ -88,6 +91,7 @@ impl Sampler {
             has_own_descriptors,
             memory,
             log,
+            has_complained: false,
         })
     }
 
@@ -151,12 +155,19 @@ impl Sampler {
     }
 
     fn with_memory(&mut self, work: impl FnOnce(&mut Self, &Memory)) {
-        let Some(memory) = self.memory.take().or_else(|| Memory::open(false).ok()) else { return };
-        work(self, &memory);
-        self.memory = Some(memory).filter(|_| self.has_own_descriptors);
-        let kept = if self.has_own_descriptors { MAX_OPEN_FILES } else { 0 };
-        for thread in self.threads.values_mut().filter(|thread| thread.syscall_file.is_some()).skip(kept) {
-            thread.syscall_file = None;
+        match self.memory.take().map_or_else(|| Memory::open(false), Ok) {
+            Ok(memory) => {
+                work(self, &memory);
+                self.memory = Some(memory).filter(|_| self.has_own_descriptors);
+            }
+            Err(error) => {
+                for thread in self.threads.values_mut() {
+                    thread.last = None;
+                }
+                if !std::mem::replace(&mut self.has_complained, true) {
+                    (self.log)(&format!("stacks are unavailable: cannot read the process's memory ({error})"));
+                }
+            }
         }
     }
 
@@ -175,7 +186,7 @@ impl Sampler {
         for found in self.readers.python.threads() {
             let mut thread = find(found.tid);
             thread.runs_steps = false;
-            thread.python = thread.python.filter(|known| known.state == found.state).or(Some(PythonThread::new(found)));
+            thread.python = thread.python.filter(|known| known.is(found)).or(Some(PythonThread::new(found)));
             if let Some(name) = found.name.as_ref().filter(|&name| *name != thread.name) {
                 (thread.name, thread.last) = (Arc::clone(name), None);
             }
@@ -184,6 +195,10 @@ impl Sampler {
         for &Watched { tid, runs_steps } in &self.watched {
             let thread = self.threads.entry(tid).or_insert_with(|| Thread { python: None, ..find(tid) });
             thread.runs_steps |= runs_steps;
+        }
+        for (index, thread) in self.threads.values_mut().enumerate() {
+            thread.keeps_file = self.has_own_descriptors && index < MAX_OPEN_FILES;
+            thread.syscall_file.take_if(|_| !thread.keeps_file);
         }
     }
 
@@ -222,15 +237,17 @@ impl Thread {
             name: task::name(tid).into(),
             python: None,
             syscall_file: None,
+            keeps_file: false,
             cpu_ns: 0,
             read_at: now,
             ran_at: now,
             copied: (Vec::new(), 0),
+            unwound: Unwound::default(),
             last: None,
         }
     }
 
-    /// Brings `last` up to date. A thread can move while it is read, and is then read once more.
+    /// Brings `last` up to date. A thread can move while it is read, and is then read once more, or goes without a sample.
     fn read(&mut self, memory: &Memory, readers: &mut Readers, now: Instant) {
         for _ in 0..2 {
             let Some(cpu_ns) = task::cpu_ns(self.tid) else {
@@ -245,16 +262,21 @@ impl Thread {
                 return;
             }
         }
+        self.last = None;
     }
 
     fn try_read(&mut self, memory: &Memory, readers: &mut Readers, cpu_ns: u64, now: Instant) -> Option<()> {
         let was_blocked = self.last.as_ref().is_some_and(|last| last.state.is_blocked());
-        let is_unmoved = was_blocked && cpu_ns == self.cpu_ns;
+        let holds_gil = self.python.as_ref().is_some_and(|python| Some(python.state) == readers.python.gil_holder());
+        let is_unmoved =
+            was_blocked && cpu_ns == self.cpu_ns && self.last.as_ref().is_some_and(|last| last.holds_gil == holds_gil);
         // It may have been woken and be waiting for a core, which is worth a look only for a step.
         if is_unmoved && !self.runs_steps {
             return Some(());
         }
-        let activity = task::activity(self.tid, &mut self.syscall_file)?;
+        let activity = task::activity(self.tid, &mut self.syscall_file);
+        self.syscall_file.take_if(|_| !self.keeps_file);
+        let activity = activity?;
         if is_unmoved && matches!(activity, Activity::Blocked(_)) {
             return Some(());
         }
@@ -272,38 +294,43 @@ impl Thread {
                 if is_for_gil { (ThreadState::Gil, "") } else { syscalls::classify(*number, *arguments) }
             }
         };
-        let (mut frames, is_same_python) = match &mut self.python {
-            Some(python) => readers.python.frames(memory, python)?,
-            None => (Vec::new(), true),
+        let is_same_python = match &mut self.python {
+            Some(python) => readers.python.read(memory, python)?,
+            None => true,
         };
+        let mut python_frames = self.python.iter().flat_map(PythonThread::frames).peekable();
         // Below Python's frames comes only the native code that the interpreter has called.
-        let interpreter = readers.python.code_address().filter(|_| !frames.is_empty());
-        match &activity {
-            Activity::Blocked(Some(blocked)) if state != ThreadState::Gil => {
-                frames.extend(readers.native.unwind_blocked(memory, blocked, interpreter));
-                task::cpu_ns(self.tid).filter(|&after| after == cpu_ns)?;
-            }
-            Activity::Runnable => {
-                if let Some((timers, period)) = &readers.timers {
-                    let unwind = |copy: &StackCopy| readers.native.unwind_copy(memory, copy, interpreter);
-                    if let Some(copied) = timers.take_copy(self.tid, unwind) {
-                        self.copied = (copied, cpu_ns);
-                    }
-                    let is_recent = Duration::from_nanos(cpu_ns.saturating_sub(self.copied.1)) < COPY_PERIODS * *period;
-                    // The copy is from a moment ago, so it belongs below Python's frames only if those have not changed.
-                    if is_recent && is_same_python {
-                        frames.extend(self.copied.0.iter().cloned());
-                    }
+        let interpreter = readers.python.code_address().filter(|_| python_frames.peek().is_some());
+        let native_frames = match (&activity, &readers.timers) {
+            (Activity::Blocked(Some(blocked)), _) if state != ThreadState::Gil => {
+                let has_changed = readers.native.unwind_blocked(memory, blocked, interpreter, &mut self.unwound);
+                if (has_changed || !is_same_python) && task::cpu_ns(self.tid) != Some(cpu_ns) {
+                    self.unwound = Unwound::default();
+                    return None;
                 }
+                &self.unwound.frames[..]
             }
-            Activity::Blocked(_) => {}
-        }
+            (Activity::Runnable, Some((timers, period))) => {
+                let unwind = |copy: &StackCopy| readers.native.unwind_copy(memory, copy, interpreter);
+                if let Some(copied) = timers.take_copy(self.tid, unwind) {
+                    self.copied = (copied, cpu_ns);
+                }
+                let is_recent = Duration::from_nanos(cpu_ns.saturating_sub(self.copied.1)) < COPY_PERIODS * *period;
+                // The copy is from a moment ago, so it belongs below Python's frames only if those have not changed.
+                if is_recent && is_same_python { &self.copied.0[..] } else { &[] }
+            }
+            _ => &[],
+        };
 
-        let holds_gil = self.python.as_ref().is_some_and(|python| Some(python.state) == readers.python.gil_holder());
-        let thread_name = Arc::clone(&self.name);
-        let stack = ThreadStack { tid: self.tid, thread_name, state, call: call.into(), holds_gil, frames };
-        if self.last.as_deref() != Some(&stack) {
-            self.last = Some(Arc::new(stack));
+        let frames = python_frames.chain(native_frames);
+        let is_as_before = |last: &ThreadStack| {
+            (last.state, &*last.call, last.holds_gil) == (state, call, holds_gil)
+                && last.frames.iter().eq(frames.clone())
+        };
+        if !self.last.as_deref().is_some_and(is_as_before) {
+            let (thread_name, frames) = (Arc::clone(&self.name), frames.cloned().collect());
+            self.last =
+                Some(Arc::new(ThreadStack { tid: self.tid, thread_name, state, call: call.into(), holds_gil, frames }));
         }
         Some(())
     }

@@ -17,6 +17,8 @@ use super::task::{self, Status};
 const SIGNAL: c_int = libc::SIGURG;
 /// The most threads that have a timer at once.
 const SLOTS: usize = 64;
+/// How many threads are asked for their signal masks in one thorough round. They take turns.
+const MASKS_AT_ONCE: usize = 4;
 /// In `Slot::tid`, while a thread fills the slot in.
 const CLAIMED: u32 = u32::MAX;
 /// Before this release, Linux could send the signal in the middle of a system call.
@@ -123,6 +125,7 @@ pub(super) struct Timers {
     is_forced: bool,
     /// By slot, the thread that was last seen in it, and its timer if it got one.
     timers: [(u32, Option<libc::timer_t>); SLOTS],
+    turns: usize,
     log: Log,
     has_complained: bool,
 }
@@ -146,18 +149,18 @@ impl Timers {
             return Err(TAKEN);
         }
         set_handler(own_handler());
-        Ok(Self { period, is_forced, timers: [(0, None); SLOTS], log, has_complained: false })
+        Ok(Self { period, is_forced, timers: [(0, None); SLOTS], turns: 0, log, has_complained: false })
     }
 
     /// Gives new threads their timers, and frees the slots of those that have ended. On failure, says why it cannot go on.
-    pub(super) fn follow_threads(&mut self, checks_ends: bool) -> Result<(), &'static str> {
+    pub(super) fn follow_threads(&mut self, is_thorough: bool) -> Result<(), &'static str> {
         if current_handler() != own_handler() {
             return Err(TAKEN);
         }
         for (index, slot) in ALL.iter().enumerate() {
             let tid = slot.tid.load(Acquire);
             let is_new = tid != self.timers[index].0;
-            if tid == 0 || tid == CLAIMED || !(is_new || checks_ends) {
+            if tid == 0 || tid == CLAIMED || !(is_new || is_thorough) {
                 continue;
             }
             let has_ended = task::cpu_ns(tid).is_none();
@@ -172,8 +175,14 @@ impl Timers {
                 slot.pthread.store(0, Relaxed);
                 slot.tid.store(0, Release);
             } else if is_new {
-                self.timers[index] = (tid, self.create(index, tid));
+                self.timers[index] = (tid, None);
+                self.follow_mask(index);
             }
+        }
+        let in_use = (0..SLOTS).filter(|&index| is_thorough && self.timers[index].0 != 0).collect::<Vec<_>>();
+        for _ in 0..in_use.len().min(MASKS_AT_ONCE) {
+            self.turns += 1;
+            self.follow_mask(in_use[self.turns % in_use.len()]);
         }
         Ok(())
     }
@@ -183,10 +192,18 @@ impl Timers {
         self.is_forced || Status::own().is_some_and(|status| !status.has_filter)
     }
 
+    /// A thread has no timer while it blocks the signal, since it may be collecting its signals with `sigwait`.
+    fn follow_mask(&mut self, index: usize) {
+        let (tid, timer) = self.timers[index];
+        let Some(status) = Status::of(tid) else { return };
+        let is_wanted = status.blocked_signals >> (SIGNAL - 1) & 1 == 0 && (self.is_forced || !status.has_filter);
+        if is_wanted != timer.is_some() && self.may_call() {
+            self.delete(index);
+            self.timers[index] = (tid, is_wanted.then(|| self.create(index, tid)).flatten());
+        }
+    }
+
     fn create(&mut self, index: usize, tid: u32) -> Option<libc::timer_t> {
-        // A thread that blocks the signal may be collecting its signals with `sigwait`.
-        Status::of(tid)
-            .filter(|it| it.blocked_signals >> (SIGNAL - 1) & 1 == 0 && (self.is_forced || !it.has_filter))?;
         let period = libc::timespec { tv_sec: self.period.as_secs() as _, tv_nsec: self.period.subsec_nanos().into() };
         let mut timer = ptr::null_mut();
         // SAFETY: all zeros are a valid `sigevent`, each pointer is valid for its call, and the timer is used only if made.

@@ -82,10 +82,13 @@ impl CallPath {
         &self.example.frames[..self.length]
     }
 
-    /// The place of the frame to name first: the user's own innermost, from the call on that leaves the usual work.
+    /// The place of the frame to name first: the user's own innermost, from the call on that leaves the usual work. A
+    /// frame of Python comes before the native ones that it has called.
     pub(super) fn lead(&self) -> usize {
         let frames = self.frames();
-        let best = |from: usize| (from..frames.len()).max_by_key(|&index| Origin::of(&frames[index]));
+        let best = |from: usize| {
+            (from..frames.len()).max_by_key(|&index| (Origin::of(&frames[index]), frames[index].binary.is_none()))
+        };
         let near =
             best(self.first_unusual.saturating_sub(1)).filter(|&index| Origin::of(&frames[index]) != Origin::Runtime);
         let outer = || frames.iter().rposition(|frame| Origin::of(frame) != Origin::Runtime);

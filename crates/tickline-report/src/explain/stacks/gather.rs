@@ -51,10 +51,19 @@ impl Counts {
 }
 
 #[derive(Default)]
-pub(in crate::explain) struct StepSamples {
+pub(super) struct StepSamples {
     pub(super) own: Counts,
     /// By thread. Only a slow step has them.
     pub(super) others: BTreeMap<u32, Counts>,
+}
+
+impl StepSamples {
+    pub(super) fn add_all(&mut self, other: &Self) {
+        self.own.add_all(&other.own);
+        for (&tid, counts) in &other.others {
+            self.others.entry(tid).or_default().add_all(counts);
+        }
+    }
 }
 
 /// The process, the start and the thread.
@@ -121,7 +130,7 @@ impl Gathered {
         self.steps.binary_search_by_key(&key(step), |wanted| wanted.key).ok().map(|index| &self.steps[index])
     }
 
-    pub(in crate::explain) fn of_slow(&self, step: &Step) -> Option<&StepSamples> {
+    pub(super) fn of_slow(&self, step: &Step) -> Option<&StepSamples> {
         self.find(step).filter(|wanted| wanted.is_slow).map(|wanted| &wanted.samples)
     }
 

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 
 pub(super) use call_path::CallPath;
 pub(crate) use gather::Counts;
-pub(super) use gather::{Gathered, StepSamples};
+pub(super) use gather::Gathered;
+use gather::StepSamples;
 use tickline_format::{ThreadStack, ThreadState};
 
 use super::peers::Slow;
@@ -18,12 +19,16 @@ use super::peers::Slow;
 const MIN_SAMPLES: u64 = 2;
 /// A state or a path explains a step only if it has this share of the excess.
 const MIN_SHARE: f64 = 0.4;
+/// Several steps may have had different causes.
+const MIN_COMMON_SHARE: f64 = 0.6;
 /// Another thread's path is unusual if it has at most this share of the whole run.
 const MAX_USUAL_SHARE: f64 = 0.3;
+const MIN_LIFE_IN_STEPS: u64 = 5;
 const MAX_OTHER_THREADS: usize = 3;
 
 pub(super) struct Diagnosis {
-    /// All that the step's thread had.
+    pub(super) steps: usize,
+    /// All that their threads had.
     pub(super) samples: u64,
     /// What it was doing for most of the excess, with the system call.
     pub(super) state: Option<(ThreadState, String)>,
@@ -42,15 +47,18 @@ pub(super) struct OtherThread {
 }
 
 impl Diagnosis {
-    /// `None` if the step has no samples.
-    pub(super) fn new(slow: &Slow<'_>, samples: &StepSamples, gathered: &Gathered) -> Option<Self> {
-        let total = samples.own.total();
-        if total == 0 {
-            return None;
+    /// Of one step, or of several of a process that were slow alike and are too short to tell anything alone. `None` if they
+    /// have no samples.
+    pub(super) fn new(steps: &[&Slow<'_>], gathered: &Gathered) -> Option<Self> {
+        let (mut samples, mut typical_samples) = (StepSamples::default(), 0.0);
+        for (slow, own) in steps.iter().filter_map(|slow| Some((slow, gathered.of_slow(slow.step)?))) {
+            typical_samples += own.own.total() as f64 * slow.typical_ns / slow.step.time.duration() as f64;
+            samples.add_all(own);
         }
-        let mut diagnosis = Self { samples: total, state: None, path: None, is_unseen: false, others: Vec::new() };
-        let typical_samples = total as f64 * slow.typical_ns / slow.step.time.duration() as f64;
-        let least = MIN_SHARE * (total as f64 - typical_samples);
+        let (slow, total) = (steps.first()?, Some(samples.own.total()).filter(|&total| total > 0)?);
+        let mut diagnosis =
+            Self { steps: steps.len(), samples: total, state: None, path: None, is_unseen: false, others: Vec::new() };
+        let least = if steps.len() == 1 { MIN_SHARE } else { MIN_COMMON_SHARE } * (total as f64 - typical_samples);
         let peers = gathered.of_peers(slow);
         // Without peers, nothing tells the excess from the step's usual work.
         if total < MIN_SAMPLES || (peers.total() == 0 && typical_samples > least) {
@@ -77,7 +85,7 @@ impl Diagnosis {
             let usual_call = own.commonest().map(|stack| &*stack.call).unwrap_or_default();
             (state, diagnosis.path.as_ref().map_or(usual_call, |path| &path.example.call).to_owned())
         });
-        diagnosis.others = other_threads(slow, samples, gathered, diagnosis.waited() == Some(ThreadState::Gil), least);
+        diagnosis.others = other_threads(slow, &samples, gathered, diagnosis.waited() == Some(ThreadState::Gil), least);
         Some(diagnosis)
     }
 
@@ -108,7 +116,10 @@ fn other_threads(
             // One that waits for the GIL is a victim too.
             let active = counts.filtered(|stack| stack.state != ThreadState::Gil);
             let usual = gathered.whole_run(slow.step.process, tid)?;
-            let path = CallPath::find(&active, usual, samples.own.total() as f64 / rounds, least)?;
+            // A thread that lived for little more than this step has no habits, so it is held against its process's life.
+            let has_habits = usual.total() > MIN_LIFE_IN_STEPS * samples.own.total();
+            let life = if has_habits { usual.total() as f64 } else { rounds };
+            let path = CallPath::find(&active, usual, samples.own.total() as f64 / life, least)?;
             (path.expected <= MAX_USUAL_SHARE * samples.own.total() as f64).then_some(path)
         };
         if let Some(path) = held.or_else(unusual) {

@@ -19,19 +19,20 @@ const PACKAGE_FOLDERS: [&str; 3] = ["-packages/", "/registry/src/", "/git/checko
 /// Without debug information, only its name tells a crate from the user's.
 const PACKAGE_PREFIXES: [&str; 7] = ["tokio::", "parking_lot", "crossbeam", "rayon", "serde", "tracing", "hashbrown::"];
 
-const COMPILERS: [(&str, &str); 6] = [
-    ("/triton/compiler/", "Triton"),
-    ("/triton/runtime/build.py", "Triton"),
-    ("/torch/_dynamo/convert_frame.py", "torch.compile"),
-    ("/torch/_inductor/compile_fx.py", "torch.compile"),
-    ("/torch/_inductor/async_compile.py", "torch.compile"),
-    ("/torch/_inductor/runtime/compile_tasks.py", "torch.compile"),
+/// The end of a file's path, that of a function's name, and whose they are. The same files also launch what they have compiled.
+const COMPILERS: [(&str, &str, &str); 5] = [
+    ("/triton/compiler/compiler.py", "compile", "Triton"),
+    ("/triton/runtime/build.py", "_build", "Triton"),
+    ("/torch/_dynamo/convert_frame.py", "_compile", "torch.compile"),
+    ("/torch/_inductor/compile_fx.py", "compile_fx", "torch.compile"),
+    ("/torch/_inductor/compile_fx.py", "compile_fx_inner", "torch.compile"),
 ];
 
 impl Origin {
     pub(super) fn of(frame: &Frame) -> Self {
-        let path = frame.binary.as_ref().filter(|_| frame.file.is_empty()).map_or(&frame.file, |binary| &binary.path);
-        let is_in = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
+        let binary = frame.binary.as_ref().map_or("", |binary| &binary.path);
+        let is_in =
+            |folders: &[&str]| folders.iter().any(|folder| frame.file.contains(folder) || binary.contains(folder));
         let name = frame.function.trim_start_matches(['<', '&']);
         let is_named =
             |prefixes: &[&str]| frame.binary.is_some() && prefixes.iter().any(|prefix| name.starts_with(prefix));
@@ -51,14 +52,18 @@ impl Origin {
 impl CallPath {
     /// The compiler that it runs through, if any.
     pub(in crate::explain) fn compiler(&self) -> Option<&'static str> {
-        let of = |frame: &std::sync::Arc<Frame>| COMPILERS.iter().find(|(path, _)| frame.file.contains(path));
-        self.frames().iter().find_map(of).map(|&(_, name)| name)
+        let of = |frame: &std::sync::Arc<Frame>| {
+            COMPILERS
+                .iter()
+                .find(|(file, function, _)| frame.file.ends_with(file) && frame.function.ends_with(function))
+        };
+        self.frames().iter().find_map(of).map(|&(.., name)| name)
     }
 
     /// Whoever takes a child's output waits for a pipe, or sleeps between looks at it.
     pub(super) fn runs_child(&self) -> bool {
         let is_so = |frame: &std::sync::Arc<Frame>| {
-            frame.file.ends_with("/subprocess.py") || frame.function.starts_with("std::process::Command::")
+            frame.file.ends_with("/subprocess.py") || frame.function.contains("std::process::Command")
         };
         self.frames().iter().any(is_so)
     }

@@ -66,23 +66,23 @@ impl Diagnosis {
         let samples = self.samples;
         let call = self.state.as_ref().filter(|(_, call)| !call.is_empty());
         let call = call.map(|(_, call)| format!(", waiting in `{call}`")).unwrap_or_default();
+        let plural = if samples == 1 { "" } else { "s" };
+        let all = match self.steps {
+            1 => format!("its {samples} stack sample{plural}"),
+            steps => format!("the {samples} stack samples of {steps} such steps"),
+        };
         let own = match &self.path {
-            Some(path) => format!(
-                "{} of its {samples} stack samples, against {:.1} in a typical step, were in {}{call}.",
-                path.samples,
-                path.expected,
-                path.words()
-            ),
-            None if self.is_unseen => {
-                format!("Its {samples} stack samples found it running native code, which TICKLINE_STACKS=all shows.")
-            }
-            None if samples <= MIN_SAMPLES => {
+            Some(path) => {
                 format!(
-                    "It had {samples} stack sample{}, too few to name the code.",
-                    if samples == 1 { "" } else { "s" }
+                    "Of {all}, {} were in {}{call}; {:.1} would be typical.",
+                    path.samples,
+                    path.words(),
+                    path.expected
                 )
             }
-            None => format!("Its {samples} stack samples do not single out any code{call}."),
+            None if self.is_unseen => format!("In {all} it ran native code, which TICKLINE_STACKS=all shows."),
+            None if samples <= MIN_SAMPLES => format!("No code can be named from {all}."),
+            None => format!("No code stands out in {all}{call}."),
         };
         let other = |other: &OtherThread| {
             let OtherThread { name, path, .. } = other;

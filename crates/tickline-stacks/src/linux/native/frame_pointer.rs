@@ -1,7 +1,7 @@
 //! Finds `rbp` for a blocked thread, of which the kernel gives only `rsp` and `rip`.
 //!
 //! A function that keeps a frame pointer can be unwound only through that. Rust's standard library is built so, and so are
-//! whole distributions. Its prologue says how large its locals are. Above those lie a few saved registers, the caller's `rbp`
+//! whole distributions. Its prologue says how large its locals and saved registers are. Above those lie the caller's `rbp`
 //! and the return address. Searching the locals too would find the return addresses of calls that are long over.
 
 use super::image::Function;
@@ -20,7 +20,7 @@ pub(super) fn recover(
     function: &Function,
     sp: u64,
     stack: &mut dyn FnMut(u64) -> Option<u64>,
-    is_after_call: impl Fn(u64) -> bool,
+    mut is_return_address: impl FnMut(u64) -> bool,
 ) -> Option<u64> {
     let read_prologue = || {
         let code = function.module.avma_range();
@@ -28,12 +28,16 @@ pub(super) fn recover(
     };
     let above_locals = sp.checked_add((*function.local_bytes.get_or_init(read_prologue))?)?;
     let mut candidates = (0..MAX_WORDS_SEARCHED).map(|index| above_locals.wrapping_add(8 * index));
-    candidates.find(|bp| stack(bp.wrapping_add(8)).is_some_and(&is_after_call))
+    candidates.find(|bp| stack(bp.wrapping_add(8)).is_some_and(&mut is_return_address))
 }
 
 fn local_bytes(code: &[u8]) -> Option<u64> {
     let start = code.windows(MOV_RBP_RSP.len()).position(|bytes| bytes == MOV_RBP_RSP)?;
-    let mut total = 0;
+    let (mut total, mut rest) = (0, &code[start + MOV_RBP_RSP.len()..]);
+    // The saved registers, as far as nothing comes between them, and `rax` as padding.
+    while let [0x41, 0x54..=0x57, after @ ..] | [0x50 | 0x53, after @ ..] = rest {
+        (total, rest) = (total + 8, after);
+    }
     for at in start..code.len().min(start + MAX_PROLOGUE_BYTES) {
         let bytes = match &code[at..] {
             // `sub rsp` with one byte or four, and the `sub r11` that starts a loop of stack probes.

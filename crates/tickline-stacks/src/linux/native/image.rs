@@ -34,6 +34,8 @@ pub(super) struct Image {
     /// What is added to the addresses in the file.
     pub(super) bias: u64,
     pub(super) is_c_library: bool,
+    /// It is the program, or something that this code itself needs.
+    pub(super) is_never_unloaded: bool,
     header: u64,
     fingerprint: [u8; FINGERPRINT_BYTES],
     /// The last round in which it was seen to be there.
@@ -78,6 +80,7 @@ impl Image {
         let binary = Binary { path: path.trim_end_matches(" (deleted)").into(), build_id: build_id.into() };
         Some(Self {
             is_c_library: binary.is_c_library(),
+            is_never_unloaded: lasting_code().iter().any(|address| code.contains(address)),
             binary: Arc::new(binary),
             code,
             bias,
@@ -92,7 +95,9 @@ impl Image {
 
     /// After `dlclose`, another library may take its place.
     pub(super) fn is_still_loaded(&self, memory: &Memory, round: u64) -> bool {
-        if self.seen_in.get() != round && memory.array(self.header) == Some(self.fingerprint) {
+        if self.is_never_unloaded
+            || (self.seen_in.get() != round && memory.array(self.header) == Some(self.fingerprint))
+        {
             self.seen_in.set(round);
         }
         self.seen_in.get() == round
@@ -124,6 +129,11 @@ impl Image {
             vacant.insert(Rc::new(function));
         }
         known.get(&start).filter(|function| function.module.avma_range().contains(&address)).cloned()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn has_function_starting_at(&self, memory: &Memory, address: u64) -> bool {
+        self.search_index(memory, address).is_some_and(|(start, _)| start == address)
     }
 
     /// The start of the last function that begins at or before `address`, and where its description is.
@@ -166,6 +176,13 @@ impl Image {
         };
         Some(Module::new(String::new(), start..start.checked_add(size)?, self.bias, sections))
     }
+}
+
+/// An address in the program, one in the C library, and one in the kernel's own library.
+fn lasting_code() -> [u64; 3] {
+    // SAFETY: the call has no condition.
+    let [entry, vdso] = [libc::AT_ENTRY, libc::AT_SYSINFO_EHDR].map(|key| unsafe { libc::getauxval(key) });
+    [entry, libc::getauxval as *const () as u64, vdso]
 }
 
 fn build_id(memory: &Memory, segment: &ProgramHeader64<NativeEndian>, bias: u64) -> Option<String> {

@@ -5,13 +5,16 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::image::Image;
 use crate::linux::memory::Memory;
+use crate::linux::task;
 
-/// Code that belongs to no file is never found, so the list is read again only after this many times as long as that takes.
-const PAUSE_FACTOR: u32 = 200;
+/// The list is read again only after this many times as long as that takes.
+const PAUSE_FACTOR: u32 = 100;
+/// Generated code belongs to no file, and is never found. After a search for that, the pause is this many times as long.
+const FRUITLESS_FACTOR: u32 = 20;
 
 struct Mapping {
     code: Range<u64>,
@@ -25,13 +28,19 @@ pub(super) struct Maps {
     /// In order.
     mappings: Vec<Mapping>,
     next_read: Instant,
+    pause: Duration,
     /// What all the tables of symbols may still take.
     symbol_bytes: Rc<Cell<usize>>,
 }
 
 impl Maps {
     pub(super) fn new(symbol_bytes: usize) -> Self {
-        Self { mappings: Vec::new(), next_read: Instant::now(), symbol_bytes: Rc::new(Cell::new(symbol_bytes)) }
+        Self {
+            mappings: Vec::new(),
+            next_read: Instant::now(),
+            pause: Duration::ZERO,
+            symbol_bytes: Rc::new(Cell::new(symbol_bytes)),
+        }
     }
 
     fn find(&self, address: u64) -> Option<usize> {
@@ -46,8 +55,9 @@ impl Maps {
 
     pub(super) fn image_at(&mut self, memory: &Memory, address: u64) -> Option<Rc<Image>> {
         // An entry that has not been used yet may be that of a library which has gone since.
-        if self.find(address).is_none_or(|index| self.mappings[index].image.is_none()) {
-            self.read_if_due();
+        let is_unused = self.find(address).is_none_or(|index| self.mappings[index].image.is_none());
+        if is_unused && self.read_if_due() && self.find(address).is_none() {
+            self.next_read += self.pause * (FRUITLESS_FACTOR - 1);
         }
         let index = self.find(address)?;
         let Mapping { code, header, path, image } = &mut self.mappings[index];
@@ -62,12 +72,16 @@ impl Maps {
         self.mappings.retain(|mapping| mapping.code != image.code);
     }
 
-    fn read_if_due(&mut self) {
-        let began = Instant::now();
-        if began < self.next_read {
-            return;
+    /// Returns whether it has.
+    fn read_if_due(&mut self) -> bool {
+        if Instant::now() < self.next_read {
+            return false;
         }
-        let Ok(file) = File::open("/proc/thread-self/maps").and_then(tickline_files::Descriptor::new) else { return };
+        let cpu_ns = || task::cpu_ns(task::own_id()).unwrap_or(0);
+        let before = cpu_ns();
+        let Ok(file) = File::open("/proc/thread-self/maps").and_then(tickline_files::Descriptor::new) else {
+            return false;
+        };
         let mut earlier = std::mem::take(&mut self.mappings);
         let mut first_page = (0, String::new());
         for line in BufReader::new(file).split(b'\n').map_while(Result::ok) {
@@ -82,7 +96,9 @@ impl Maps {
                 self.mappings.push(Mapping { code: range, header: first_page.0, path: path.to_owned(), image });
             }
         }
-        self.next_read = began + began.elapsed() * PAUSE_FACTOR;
+        self.pause = Duration::from_nanos(cpu_ns().saturating_sub(before)) * PAUSE_FACTOR;
+        self.next_read = Instant::now() + self.pause;
+        true
     }
 }
 

@@ -30,6 +30,18 @@ struct Site {
     frame: Arc<Frame>,
 }
 
+/// A blocked thread's frames, and all that they were worked out from.
+#[derive(Default)]
+pub(super) struct Unwound {
+    /// Outermost first.
+    pub(super) frames: Vec<Arc<Frame>>,
+    start: (u64, u64, Option<u64>),
+    /// The addresses in the stack that were read, and what they held.
+    words: Vec<(u64, Option<u64>)>,
+    /// All its code was found, and none can be unloaded.
+    is_lasting: bool,
+}
+
 pub(super) struct Native {
     code: Code,
     rules: CacheNative,
@@ -44,6 +56,8 @@ struct Code {
     functions: HashMap<u64, Rc<Function>>,
     max_entries: usize,
     round: u64,
+    /// As in `Unwound`, for the stack that is being unwound.
+    is_lasting: bool,
 }
 
 impl Native {
@@ -54,6 +68,7 @@ impl Native {
             functions: HashMap::default(),
             max_entries: bytes / 3 / ENTRY_BYTES,
             round: 0,
+            is_lasting: false,
         };
         Self { code, rules: CacheNative::new(), pages: Pages::new() }
     }
@@ -62,20 +77,38 @@ impl Native {
         self.code.round += 1;
     }
 
-    /// Outermost first. With the address of an `interpreter`, only the code that this has called last.
+    /// Brings `last` up to date, and returns whether it has changed. With the address of an `interpreter`, it takes only the
+    /// code that this has called last.
     pub(super) fn unwind_blocked(
         &mut self,
         memory: &Memory,
         thread: &Blocked,
         interpreter: Option<u64>,
-    ) -> Vec<Arc<Frame>> {
-        let registers = Registers { pc: thread.pc, sp: thread.sp, fp: Registers::UNKNOWN, lr: Registers::UNKNOWN };
+        last: &mut Unwound,
+    ) -> bool {
         self.pages.forget();
-        let stack = &mut |address| self.pages.word(memory, address);
-        self.code.unwind(memory, &mut self.rules, registers, stack, interpreter)
+        // A thread mostly waits where it waited before, and comparing costs much less than unwinding.
+        let start = (thread.pc, thread.sp, interpreter);
+        if last.start == start
+            && last.is_lasting
+            && last.words.iter().all(|&(at, word)| self.pages.word(memory, at) == word)
+        {
+            return false;
+        }
+        last.words.clear();
+        let stack = &mut |address| {
+            let word = self.pages.word(memory, address);
+            last.words.push((address, word));
+            word
+        };
+        let registers = Registers { pc: thread.pc, sp: thread.sp, fp: Registers::UNKNOWN, lr: Registers::UNKNOWN };
+        self.code.is_lasting = true;
+        last.frames = self.code.unwind(memory, &mut self.rules, registers, stack, interpreter);
+        (last.start, last.is_lasting) = (start, self.code.is_lasting);
+        true
     }
 
-    /// As `unwind_blocked`.
+    /// Outermost first. `interpreter` is as for `unwind_blocked`.
     pub(super) fn unwind_copy(
         &mut self,
         memory: &Memory,
@@ -123,9 +156,9 @@ impl Code {
                 if registers.bp() != Registers::UNKNOWN {
                     return Err(error);
                 }
-                let is_after_call = |address| self.is_after_call(memory, address);
+                let is_return_address = |address| self.is_return_address(memory, address);
                 registers.set_bp(
-                    frame_pointer::recover(memory, function, registers.sp(), stack, is_after_call).ok_or(error)?,
+                    frame_pointer::recover(memory, function, registers.sp(), stack, is_return_address).ok_or(error)?,
                 );
                 step(&mut registers, stack)
             });
@@ -140,12 +173,23 @@ impl Code {
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn is_after_call(&self, memory: &Memory, address: u64) -> bool {
-        self.sites.contains_key(&address.wrapping_sub(1))
-            || (self.maps.has_code_at(address) && frame_pointer::is_after_call(memory, address))
+    fn is_return_address(&mut self, memory: &Memory, address: u64) -> bool {
+        if self.sites.contains_key(&address.wrapping_sub(1)) {
+            return true;
+        }
+        // A register often points to a function, and the one before that often ends in a call.
+        self.maps.has_code_at(address)
+            && frame_pointer::is_after_call(memory, address)
+            && self.maps.image_at(memory, address).is_some_and(|image| !image.has_function_starting_at(memory, address))
     }
 
     fn site(&mut self, memory: &Memory, address: u64) -> Option<Rc<Site>> {
+        let site = self.find_site(memory, address);
+        self.is_lasting &= site.as_ref().is_some_and(|site| site.image.is_never_unloaded);
+        site
+    }
+
+    fn find_site(&mut self, memory: &Memory, address: u64) -> Option<Rc<Site>> {
         let known = self.sites.get(&address).cloned();
         let mut image =
             known.as_ref().map(|site| Rc::clone(&site.image)).or_else(|| self.maps.image_at(memory, address))?;

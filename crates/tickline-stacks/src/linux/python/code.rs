@@ -67,7 +67,9 @@ impl Codes {
         if self.bytes > self.max_bytes {
             (self.by_address, self.bytes) = Default::default();
         }
-        if self.by_address.get(&address).is_none_or(|code| code.identity != identity) {
+        // Code that is made from a template, again and again, can get all the same addresses.
+        let is_generated = |code: &Code| code.file.starts_with('<') && !code.file.starts_with("<frozen ");
+        if self.by_address.get(&address).is_none_or(|code| code.identity != identity || is_generated(code)) {
             let (name, file) = (string(memory, layout, name?)?, string(memory, layout, file?)?);
             let size = memory.word(table?.checked_add(SIZE as u64)?)?.min(MAX_TABLE_BYTES);
             let line_table = memory.bytes(table? + BYTES_CONTENTS, size as usize)?;

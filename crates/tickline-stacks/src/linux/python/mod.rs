@@ -19,6 +19,9 @@ use super::memory::{Memory, Pages, int_at, word_at};
 /// Past this many, a list of threads is taken to be torn into a circle.
 const MAX_THREADS: usize = 10_000;
 
+/// All that is read of a thread's state lies in so many bytes.
+const STATE_BYTES: usize = 192;
+
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
 /// Where an interpreter is. Its addresses are never followed directly, so a wrong one does no harm.
@@ -50,12 +53,14 @@ pub(super) struct Found {
     pub(super) tid: u32,
     /// Its `PyThreadState`.
     pub(super) state: u64,
+    ident: u64,
     pub(super) name: Option<Arc<str>>,
 }
 
 /// A thread's frames when it was last read, outermost first.
 pub(super) struct PythonThread {
     pub(super) state: u64,
+    ident: u64,
     /// Each frame's code object and instruction.
     places: Vec<(u64, u64)>,
     /// `None` for one that the interpreter has put in for its own purposes.
@@ -64,7 +69,15 @@ pub(super) struct PythonThread {
 
 impl PythonThread {
     pub(super) fn new(found: &Found) -> Self {
-        Self { state: found.state, places: Vec::new(), frames: Vec::new() }
+        Self { state: found.state, ident: found.ident, places: Vec::new(), frames: Vec::new() }
+    }
+
+    pub(super) fn frames(&self) -> impl Iterator<Item = &Arc<Frame>> + Clone {
+        self.frames.iter().flatten()
+    }
+
+    pub(super) fn is(&self, found: &Found) -> bool {
+        (self.state, self.ident) == (found.state, found.ident)
     }
 }
 
@@ -157,10 +170,17 @@ impl Python {
         Some(())
     }
 
-    /// Outermost first, and whether they are as they were. `None` if the thread moved so that they made no sense.
-    pub(super) fn frames(&mut self, memory: &Memory, thread: &mut PythonThread) -> Option<(Vec<Arc<Frame>>, bool)> {
+    /// Brings a thread's frames up to date, and returns whether they are as they were. `None` if it moved so that they made
+    /// no sense.
+    pub(super) fn read(&mut self, memory: &Memory, thread: &mut PythonThread) -> Option<bool> {
         let (interpreter, layout) = self.known.as_ref()?;
-        let mut address = memory.word(thread.state + layout.current_frame as u64)?;
+        // A native thread has a state only while it calls Python, and the next one may get the same address.
+        let is_its = |state: &[u8; STATE_BYTES]| word_at(state, layout.thread_ident) == Some(thread.ident);
+        let Some(state) = memory.array(thread.state).filter(is_its) else {
+            self.listed_at = None;
+            return None;
+        };
+        let mut address = word_at(&state, layout.current_frame)?;
         if let Some(offset) = layout.frame_of_cframe {
             address = memory.word(address.checked_add(offset as u64)?)?;
         }
@@ -186,7 +206,7 @@ impl Python {
             thread.frames.push(self.codes.frame(memory, interpreter, layout, place)?);
             thread.places.push(place);
         }
-        Some((thread.frames.iter().flatten().cloned().collect(), is_same))
+        Some(is_same)
     }
 }
 
@@ -211,7 +231,7 @@ fn list_threads(memory: &Memory, interpreter: &Interpreter, layout: &Layout, hea
     let names = names::all();
     let (mut threads, mut state, mut is_settled) = (Vec::new(), head, true);
     for _ in 0..MAX_THREADS {
-        let Some(bytes) = memory.array::<192>(state) else { break };
+        let Some(bytes) = memory.array::<STATE_BYTES>(state) else { break };
         let field = |offset| word_at(&bytes, offset).unwrap_or(0);
         if field(layout.interpreter) != interpreter.state {
             break;
@@ -221,7 +241,7 @@ fn list_threads(memory: &Memory, interpreter: &Interpreter, layout: &Layout, hea
         match tid {
             Some(tid @ 1..) => {
                 let name = named.filter(|&&(named_tid, _)| named_tid == tid).map(|(_, name)| Arc::clone(name));
-                threads.push(Found { tid, state, name });
+                threads.push(Found { tid, state, ident: field(layout.thread_ident), name });
             }
             Some(0) => is_settled = false,
             None => {}
