@@ -129,7 +129,8 @@ def samples_of_life(kind: str, seconds: float) -> int:
         done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=seconds + 60, check=False)
         if done.returncode != 0 or "failed" in done.stderr or "no stacks" in done.stderr:
             raise SystemExit(f"{kind} ended with {done.returncode}:\n{done.stderr}")
-        export = [Path(sys.executable).with_name("tickline"), "export", "--all", folder, "--format=folded", "-o", "-"]
+        reader = str(Path(sys.executable).with_name("tickline"))
+        export = [reader, "export", "--all", folder, "--format=folded", "-o", "-"]
         folded = subprocess.run(export, capture_output=True, text=True, check=True).stdout
         return sum(int(line.rsplit(" ", 1)[1]) for line in folded.splitlines())
 

@@ -49,6 +49,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        bindings::stay_loaded();
         crate::coroutine::find_schedulers(module.py());
         crate::wrapper::make_types(module.py())?;
         module.add("Span", crate::span::make_type(module.py())?)

@@ -28,6 +28,8 @@ class Trace:
     def __init__(self, path):
         self.path = path
         self.events = sorted(json.loads(path.read_text())["traceEvents"], key=lambda event: event.get("ts", 0))
+        for event in self.events:
+            event["location"] = event.get("args", {}).pop("location", None)
         # It is chance what the sampler finds.
         self.frames = [event for event in self.events if event["cat"] == "stack"]
         self.events = [event for event in self.events if event["cat"] != "stack"]
@@ -49,7 +51,7 @@ class Trace:
         return [event["name"] for event in self.slices]
 
     def fields(self, name):
-        return {key: value for key, value in self.one(name)["args"].items() if key != "location"}
+        return self.one(name)["args"]
 
     def outline(self):
         """Each track's slices as `outer(inner inner)`, in order of text. It fails where slices do not nest."""

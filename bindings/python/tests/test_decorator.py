@@ -45,7 +45,7 @@ def test_a_function_stays_what_it_was(program):
         assert reference() is None
     """)
     assert run.trace.outline() == ["add renamed of_class static size len"]
-    assert run.trace.one("add")["args"]["location"].endswith("main.py:3")
+    assert run.trace.one("add")["location"].endswith("main.py:3")
     assert run.trace.one("renamed")["cat"] == "Model"
 
 

@@ -157,7 +157,9 @@ def test_an_interpreter_that_is_not_understood_gets_one_line_and_no_python_stack
         folder = importlib.util.find_spec("tickline").submodule_search_locations
         spec = importlib.machinery.PathFinder.find_spec("_native", folder)
         native = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(native)
         native.describe_interpreter(object(), "nothing", 1)
+        sys.modules["tickline._native"] = native
         import tickline
 
         with tickline.step("decode", 0):
@@ -192,7 +194,7 @@ def test_spans_and_steps_have_their_place(program):
             with tickline.span("sample", top_k=1):
                 pass
     """)
-    locations = [run.trace.one(name)["args"]["location"] for name in ("decode", "sample")]
+    locations = [run.trace.one(name)["location"] for name in ("decode", "sample")]
     assert locations == [f"{program.home}/main.py:{line}" for line in (2, 3)]
 
 

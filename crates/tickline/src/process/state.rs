@@ -23,7 +23,7 @@ use crate::store::mailbox;
 use crate::sys::log::{self, log};
 use crate::sys::reentrancy::muted;
 use crate::sys::stacks::{self, StackCopy};
-use crate::sys::{clock, descriptors, fork, host};
+use crate::sys::{clock, descriptors, fork, host, library};
 
 /// The longest that `flush` and exit wait. It leaves a little of two seconds to the rest of the exit.
 const PATIENCE: Duration = Duration::from_millis(1900);
@@ -115,6 +115,9 @@ impl Process {
     pub(super) fn listen_if_in_standby() {
         let mut complaints = Vec::new();
         let config = first_config(&mut complaints);
+        if config.needs_drain() {
+            library::stay_loaded();
+        }
         if Self::existing().is_none() && config.needs_drain() && !config.settings.recording {
             Self::create(config, &complaints, Self::parent().is_none_or(Self::is_unused));
         }

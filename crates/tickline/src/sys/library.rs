@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, CString, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A library that stays loaded.
 pub(crate) struct Library(*mut c_void);
@@ -26,19 +28,43 @@ impl Library {
     }
 }
 
-/// Makes `dlclose` leave this code in memory, since threads and hooks are about to depend on it. A program's own executable
-/// needs no such care, and is not found by this.
-pub(crate) fn stay_loaded() {
-    // SAFETY: all zeros are a valid `Dl_info`, and the name that `dladdr` gives ends in NUL. Nothing is loaded.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(stay_loaded as *const c_void, &mut found) != 0
-            && !found.dli_fname.is_null()
-            && libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE).is_null()
-        {
+/// Makes `dlclose` leave this code in memory, since threads and hooks are about to depend on it.
+///
+/// It is done once, and so is best done before any `fork`. The loader ends a child that calls it if another thread of the parent
+/// was inside it at that moment.
+pub fn stay_loaded() {
+    // Threads that race here both do it, so it orders nothing.
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if IS_DONE.load(Relaxed) {
+        return;
+    }
+    if let Some(own) = file_of(stay_loaded as *const c_void).filter(|own| !is_program(own)) {
+        // SAFETY: the name that `dladdr` gives ends in NUL. Nothing is loaded.
+        if unsafe { libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) }.is_null() {
             take_error();
         }
     }
+    IS_DONE.store(true, Relaxed);
+}
+
+fn file_of(code: *const c_void) -> Option<libc::Dl_info> {
+    // SAFETY: all zeros are a valid `Dl_info`, and the address is only looked up.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(code, &mut found) != 0 && !found.dli_fname.is_null()).then_some(found)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_program(file: &libc::Dl_info) -> bool {
+    // SAFETY: the call has no condition.
+    let entry = unsafe { libc::getauxval(libc::AT_ENTRY) };
+    file_of(entry as *const c_void).is_some_and(|program| program.dli_fbase == file.dli_fbase)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_program(_: &libc::Dl_info) -> bool {
+    false
 }
 
 /// The host must not find an error of ours when it next asks for its own.
