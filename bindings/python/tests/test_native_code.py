@@ -42,7 +42,7 @@ def test_c_and_cpp_record_under_the_same_gates(program, built, name):
     steps = "decode(forward sample(token)) decode decode(forward(layer 3) sample(token)) decode"
     assert run.trace.outline() == ["cmpl-1(first token)", steps]
     sample = run.trace.all("sample")[0]
-    assert sample["args"].pop("location").rsplit("/")[-1].startswith("everything.c")
+    assert sample["location"].rsplit("/")[-1].startswith("everything.c")
     assert (sample["cat"], sample["args"]) == ("Model", {"top_k": -40, "share": 0.5, "greedy": True})
     assert [it["args"]["value"] for it in run.trace.all("free")][:4] == [9, 8, 7, 6]
     assert run.trace.all("decode")[1]["args"]["batch_type"] == "decode"
