@@ -60,6 +60,8 @@ def main() -> None:
     print(f"\n{texts}")
     if missed := [function for function in PLANTED if f"`{function}`" not in texts]:
         raise SystemExit(f"the report does not name {', '.join(missed)}")
+    if "compiling with torch.compile" not in texts:
+        raise SystemExit("the report does not recognise the compiler")
 
 
 if __name__ == "__main__":

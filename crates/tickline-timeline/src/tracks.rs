@@ -194,8 +194,10 @@ impl Tracks {
 
     /// For the sampled stacks of a thread. It is given up as a thread's track is.
     pub(crate) fn add_stack_lane(&mut self, tid: u32, name: &str) -> usize {
-        let first = self.lane_ids.first_tid + (RANGES - STACK_RANGES) * TIDS_IN_RANGE + 1;
-        self.share(first + tid % (STACK_RANGES * TIDS_IN_RANGE), name)
+        // Those of the first copy of the library come right after the threads, before any other lane.
+        let (room, first_lane) = (STACK_RANGES * TIDS_IN_RANGE, self.lane_ids.first_tid);
+        let end = if first_lane == FIRST_LANE_TID { first_lane } else { first_lane + RANGES * TIDS_IN_RANGE };
+        self.share(end - room + tid % room, name)
     }
 
     pub(crate) fn last_edge(&self, track: usize) -> u64 {

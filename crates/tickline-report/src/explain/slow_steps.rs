@@ -112,7 +112,7 @@ fn divide(
     if slow.is_for_prefill {
         return vec![take(Cause::Prefill, Some(f64::MAX))];
     }
-    if compiler(diagnosis).is_some() {
+    if diagnosis.is_some_and(|diagnosis| diagnosis.compiler.is_some()) {
         return vec![take(Cause::Compiling, Some(f64::MAX))];
     }
     let inside = |figure: fn(&Step) -> u64| slow.excess_of(|step| step.has_inside.then(|| figure(step)));
@@ -136,11 +136,6 @@ fn divide(
     vec![collecting, device, rank, off_cpu, computing]
 }
 
-fn compiler(diagnosis: Option<&Diagnosis>) -> Option<&'static str> {
-    let diagnosis = diagnosis?;
-    diagnosis.path.as_ref().filter(|_| diagnosis.wait() != Some(ThreadState::Gil))?.compiler()
-}
-
 fn explain(
     slow: &Slow<'_>,
     straggler: Option<usize>,
@@ -159,7 +154,7 @@ fn explain(
     }
     let wait = diagnosis.and_then(Diagnosis::wait).filter(|&wait| wait != ThreadState::Blocked);
     let what = match cause {
-        Cause::Compiling => format!("compiling with {}", compiler(diagnosis).unwrap_or_default()),
+        Cause::Compiling => format!("compiling with {}", diagnosis.and_then(|it| it.compiler).unwrap_or_default()),
         Cause::Gil => cause.words().to_owned(),
         Cause::OffCpu if wait == Some(ThreadState::Descheduled) => "off the CPU, descheduled".to_owned(),
         Cause::OffCpu if wait.is_some() => format!("off the CPU, {}", wait.unwrap_or_default().words()),

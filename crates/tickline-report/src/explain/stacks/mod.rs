@@ -33,6 +33,8 @@ pub(super) struct Diagnosis {
     /// What it was doing for most of the excess, with the system call.
     pub(super) state: Option<(ThreadState, String)>,
     pub(super) path: Option<CallPath>,
+    /// Set if the excess lies in a compiler, whatever the thread did there.
+    pub(super) compiler: Option<&'static str>,
     /// The excess lies in running native code, which has no frames.
     pub(super) is_unseen: bool,
     /// The likeliest cause first. While the step waited for the GIL, that is its holder.
@@ -56,8 +58,15 @@ impl Diagnosis {
             samples.add_all(own);
         }
         let (slow, total) = (steps.first()?, Some(samples.own.total()).filter(|&total| total > 0)?);
-        let mut diagnosis =
-            Self { steps: steps.len(), samples: total, state: None, path: None, is_unseen: false, others: Vec::new() };
+        let mut diagnosis = Self {
+            steps: steps.len(),
+            samples: total,
+            state: None,
+            path: None,
+            compiler: None,
+            is_unseen: false,
+            others: Vec::new(),
+        };
         let least = if steps.len() == 1 { MIN_SHARE } else { MIN_COMMON_SHARE } * (total as f64 - typical_samples);
         let peers = gathered.of_peers(slow);
         // Without peers, nothing tells the excess from the step's usual work.
@@ -65,6 +74,13 @@ impl Diagnosis {
             return Some(diagnosis);
         }
         let scale = typical_samples / peers.total().max(1) as f64;
+
+        let is_compiling = |stack: &ThreadStack| stack.state != ThreadState::Gil && origin::compiler(stack).is_some();
+        let compiling = samples.own.filtered(is_compiling);
+        let excess = compiling.total() as f64 - scale * peers.filtered(is_compiling).total() as f64;
+        if compiling.total() >= MIN_SAMPLES && excess >= least {
+            diagnosis.compiler = compiling.commonest().and_then(|stack| origin::compiler(stack));
+        }
 
         let mut by_state = BTreeMap::<ThreadState, f64>::new();
         for (counts, weight) in [(&samples.own, 1.0), (&peers, -scale)] {

@@ -1,6 +1,8 @@
 //! Tells whose code a frame is, and recognises a few kinds of work by their frames.
 
-use tickline_format::Frame;
+use std::sync::Arc;
+
+use tickline_format::{Frame, ThreadStack};
 
 use super::CallPath;
 
@@ -20,7 +22,8 @@ const PACKAGE_FOLDERS: [&str; 3] = ["-packages/", "/registry/src/", "/git/checko
 const PACKAGE_PREFIXES: [&str; 7] = ["tokio::", "parking_lot", "crossbeam", "rayon", "serde", "tracing", "hashbrown::"];
 
 /// The end of a file's path, that of a function's name, and whose they are. The same files also launch what they have compiled.
-const COMPILERS: [(&str, &str, &str); 5] = [
+const COMPILERS: [(&str, &str, &str); 6] = [
+    ("/torch/__init__.py", "compile", "torch.compile"),
     ("/triton/compiler/compiler.py", "compile", "Triton"),
     ("/triton/runtime/build.py", "_build", "Triton"),
     ("/torch/_dynamo/convert_frame.py", "_compile", "torch.compile"),
@@ -49,20 +52,23 @@ impl Origin {
     }
 }
 
-impl CallPath {
-    /// The compiler that it runs through, if any.
-    pub(in crate::explain) fn compiler(&self) -> Option<&'static str> {
-        let of = |frame: &std::sync::Arc<Frame>| {
-            COMPILERS
-                .iter()
-                .find(|(file, function, _)| frame.file.ends_with(file) && frame.function.ends_with(function))
-        };
-        self.frames().iter().find_map(of).map(|&(.., name)| name)
-    }
+/// The compiler that a stack runs through, if any.
+pub(super) fn compiler(stack: &ThreadStack) -> Option<&'static str> {
+    let of = |frame: &Arc<Frame>| {
+        COMPILERS.iter().find(|(file, function, _)| frame.file.ends_with(file) && frame.function.ends_with(function))
+    };
+    stack.frames.iter().find_map(of).map(|&(.., name)| name)
+}
 
+/// Python makes a function of each, which its author thinks of as a part of the one around it.
+pub(super) fn is_comprehension(frame: &Frame) -> bool {
+    ["<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"].iter().any(|name| frame.function.ends_with(name))
+}
+
+impl CallPath {
     /// Whoever takes a child's output waits for a pipe, or sleeps between looks at it.
     pub(super) fn runs_child(&self) -> bool {
-        let is_so = |frame: &std::sync::Arc<Frame>| {
+        let is_so = |frame: &Arc<Frame>| {
             frame.file.ends_with("/subprocess.py") || frame.function.contains("std::process::Command")
         };
         self.frames().iter().any(is_so)

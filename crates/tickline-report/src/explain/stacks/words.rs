@@ -65,19 +65,18 @@ impl Diagnosis {
     fn evidence(&self) -> Vec<String> {
         let samples = self.samples;
         let call = self.state.as_ref().filter(|(_, call)| !call.is_empty());
-        let call = call.map(|(_, call)| format!(", waiting in `{call}`")).unwrap_or_default();
+        let call = call.map(|(_, call)| format!(", in the system call `{call}`")).unwrap_or_default();
         let plural = if samples == 1 { "" } else { "s" };
         let all = match self.steps {
             1 => format!("its {samples} stack sample{plural}"),
             steps => format!("the {samples} stack samples of {steps} such steps"),
         };
+        let doing = self.state.as_ref().map(|(state, _)| format!("{} ", state.words())).unwrap_or_default();
         let own = match &self.path {
-            Some(path) => {
+            Some(path @ CallPath { samples, expected, .. }) => {
                 format!(
-                    "Of {all}, {} were in {}{call}; {:.1} would be typical.",
-                    path.samples,
-                    path.words(),
-                    path.expected
+                    "Of {all}, {samples} found it {doing}in {}{call}; {expected:.1} would be typical.",
+                    path.words()
                 )
             }
             None if self.is_unseen => format!("In {all} it ran native code, which TICKLINE_STACKS=all shows."),
