@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 /// The rest are those of `main`, the runtime and the work.
 const CALLS: u32 = 24;
+const STEP: Duration = Duration::from_millis(20);
 
 #[inline(never)]
 fn at_depth(depth: u32, work: &dyn Fn() -> f64) -> f64 {
@@ -46,8 +47,11 @@ fn main() {
         // By its name it is counted as one of Tickline's threads.
         std::thread::Builder::new().name("tickline-floor".into()).spawn(wake).expect("a thread starts");
     }
-    let _step = tickline::step!("work", 0);
     println!();
-    let lost = at_depth(CALLS, &|| if name.starts_with("blocked") { sleeps(time) } else { interruptions(time) });
-    println!("{{\"lost\": {lost}}}");
+    let (steps, mut lost) = (time.div_duration_f64(STEP) as u64, 0.0);
+    for number in 0..steps {
+        let _step = tickline::step!("work", number);
+        lost += at_depth(CALLS, &|| if name.starts_with("blocked") { sleeps(STEP) } else { interruptions(STEP) });
+    }
+    println!("{{\"lost\": {}}}", lost / steps as f64);
 }
