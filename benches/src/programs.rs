@@ -74,7 +74,7 @@ pub fn tickline(case: &str, settings: &[(&str, &str)]) -> (Measured, TempDir) {
 }
 
 pub fn timeline(folder: &Path) -> Timeline {
-    let capture = |entry: std::fs::DirEntry| Capture::open(&entry.path()).ok();
+    let capture = |entry: std::fs::DirEntry| Capture::open(&entry.path()).ok().filter(|it| it.incident.is_none());
     Timeline::new(folder.read_dir().expect("the folder reads").flatten().filter_map(capture).collect())
 }
 
