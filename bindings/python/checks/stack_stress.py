@@ -18,7 +18,7 @@ from pathlib import Path
 
 import tickline
 
-SETTINGS = {"TICKLINE": "1", "TICKLINE_STACKS": "all", "TICKLINE_STACKS_HZ": "1000", "TICKLINE_JSON": "0"}
+SETTINGS = {"TICKLINE": "1", "TICKLINE_STACKS": "force", "TICKLINE_STACKS_HZ": "1000", "TICKLINE_JSON": "0"}
 # A long life shows a leak, and the short ones add exits.
 LIVES = [("threads", 0.3), ("gevent", 0.3), ("threads", 0.2), ("gevent", 2.0), ("threads", 15.0)]
 MAX_GROWTH_MIB = 16

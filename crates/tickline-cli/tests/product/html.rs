@@ -34,7 +34,10 @@ fn the_example_server_gets_every_part() {
     Running::start(server).finish().succeeded();
     let Some(shown) = page(home.path(), &["--by", "batch_size"]).1 else { return };
     let parts = ["Findings", "Latency", "Step time", "Time by phase", "By batch_size", "Counters", "Requests", "Spans"];
-    assert_eq!(shown["sections"].as_array().unwrap()[..parts.len()], parts);
+    // Whether a step was slow, and has stacks to show, is chance.
+    let sections: Vec<_> =
+        shown["sections"].as_array().unwrap().iter().filter(|&title| title != "Stacks").cloned().collect();
+    assert_eq!(sections[..parts.len()], parts);
     assert!(shown["charts"].as_u64().unwrap() >= 15 && shown["blank_charts"] == 0, "{shown}");
     assert_ne!(shown["backgrounds"][0], shown["backgrounds"][1]);
     assert_eq!(shown["tables"]["Requests"].as_array().unwrap().len(), 12);

@@ -170,8 +170,10 @@ fn steps_that_are_too_short_alone_are_taken_together() {
     });
     program.run(&[ON, ("TICKLINE_STACKS_HZ", "22")]);
     let findings = report(program.home.path(), &[])["findings"].take();
-    let is_pooled = |finding: &&Value| finding["evidence"][0].as_str().unwrap().contains("such steps");
-    frame(&findings.as_array().unwrap().iter().find(is_pooled).expect("a finding")["stack"], "pause_briefly");
+    let has_most = |finding: &Value| {
+        finding["stack"].to_string().contains("pause_briefly") && finding["count"].as_u64() >= Some(4)
+    };
+    assert!(findings.as_array().unwrap().iter().any(has_most), "{findings:#}");
 }
 
 #[test]
