@@ -22,16 +22,17 @@ async fn load(_guard: (), (size, _): (u8, u8), mut count: u8) -> u8 {
     count + LIMIT
 }
 
+// A body that never returns must not make the generated code unreachable.
 #[profile_span(crate = profiler)]
-async fn unwritten() -> u8 {
+async fn diverges() -> u8 {
     std::future::ready(()).await;
-    todo!()
+    panic!("this function is only compiled")
 }
 
 #[profile_span(crate = profiler)]
 fn boxed(is_early: bool) -> Pin<Box<dyn Future<Output = u8>>> {
     if is_early {
-        return Box::pin(unwritten());
+        return Box::pin(diverges());
     }
     Box::pin(load((), (1, 2), 3))
 }
