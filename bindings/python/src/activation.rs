@@ -19,7 +19,7 @@ pub(crate) enum Role {
     Span,
     Step(u64),
     /// Without a stream, it is on the current one.
-    Device(Option<usize>),
+    Device(Option<stream::Stream>),
     Transfer(tickline::Transfer, Leg),
 }
 
@@ -95,8 +95,9 @@ impl Activation {
             Role::Span | Role::Device(None) => (bindings::begin(site, values), None),
             Role::Device(Some(stream)) => {
                 let id = bindings::begin(site, values);
+                let handle = std::ptr::without_provenance_mut(stream.handle);
                 // SAFETY: the stream is torch's or the program's, which vouches for it as it does to CUDA itself.
-                let timed = unsafe { cuda::time(bindings::into_guard(id), std::ptr::without_provenance_mut(stream)) };
+                let timed = unsafe { cuda::time_on_device(bindings::into_guard(id), handle, stream.device) };
                 (id, Some(Box::new(Guard::Device(timed))))
             }
             Role::Step(number) => match bindings::step(site, number, values) {

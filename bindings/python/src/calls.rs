@@ -41,7 +41,7 @@ unsafe extern "C" fn call<const FORM: u8>(
         let role = match form {
             Form::Span => Role::Span,
             Form::Step => Role::Step(arguments.get(1).extract::<Count>()?.0),
-            Form::Device => Role::Device(shape.stream(arguments).map(|stream| stream::handle_of(&stream)).transpose()?),
+            Form::Device => Role::Device(shape.stream(arguments).map(|stream| stream::of(&stream)).transpose()?),
             Form::Event | Form::Counter => {
                 moment(form, shape, arguments);
                 return Ok(none(arguments.py));

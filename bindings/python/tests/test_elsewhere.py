@@ -28,11 +28,14 @@ def test_a_device_span_finds_its_stream(program, cuda):
         torch.uses_cuda = True
         with tickline.device_span("current", size=3): pass
         with tickline.device_span("object", stream=torch.Has(cuda_stream=1)), tickline.device_span("handle", stream=2): pass
+        __import__("ctypes").CDLL("libcuda.so.1").use_device(1)
+        with tickline.device_span("other", stream=torch.Has(cuda_stream=0, device_index=1)): pass
         model.forward()
     """
     trace = program.run(source, PROFILING_SYMBOLS_PATH="hooks.yaml", **cuda).trace
     streams = {"current": 5, "object": 1, "handle": 2, "forward": 5}
-    assert device_lanes(trace) == {name: f"cuda:2 stream {stream} #1" for name, stream in streams.items()}
+    lanes = {name: f"cuda:2 stream {stream} #1" for name, stream in streams.items()}
+    assert device_lanes(trace) == {**lanes, "other": "cuda:1 stream 0 #1"}
     assert trace.all("current")[0]["args"] == {"size": 3} and trace.all("on the CPU") and not trace.all("lost")
 
 

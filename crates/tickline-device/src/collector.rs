@@ -15,6 +15,8 @@ use crate::{ClockPair, Launch, Refusal, TimedDevice};
 const PERIOD: Duration = Duration::from_millis(25);
 /// While it is taking in so much that a period would use up the pool.
 const BUSY_PERIOD: Duration = Duration::from_millis(1);
+/// Finished spans wait for a new reading of the clock once the last is so old.
+const MAX_READING_AGE: Duration = Duration::from_secs(4);
 /// The longest that a flush or an exit waits for the collectors.
 const PATIENCE: Duration = Duration::from_millis(200);
 
@@ -72,10 +74,10 @@ fn run(device: &'static TimedDevice) {
     if let Some(pair) = best {
         device.device.clock(pair);
     }
-    let mut waiting = Vec::new();
+    let (mut waiting, mut read_at) = (Vec::new(), best.map(|_| Instant::now()));
     loop {
         let (asked, is_last) = (signals.asked.load(Acquire), signals.is_exiting.load(Relaxed));
-        let count = round(device, &mut waiting);
+        let count = round(device, &mut waiting, &mut read_at);
         signals.answered.store(if is_last { u64::MAX } else { asked }, Release);
         if is_last {
             return;
@@ -84,8 +86,8 @@ fn run(device: &'static TimedDevice) {
     }
 }
 
-/// Returns how many spans it resolved.
-fn round(device: &TimedDevice, waiting: &mut Vec<(Launch, [usize; 2])>) -> usize {
+/// Returns how many spans it resolved. `read_at` is when the clock was last read.
+fn round(device: &TimedDevice, waiting: &mut Vec<(Launch, [usize; 2])>, read_at: &mut Option<Instant>) -> usize {
     if device.spare.len() == device.made.load(Relaxed) {
         return 0;
     }
@@ -103,11 +105,12 @@ fn round(device: &TimedDevice, waiting: &mut Vec<(Launch, [usize; 2])>) -> usize
         }
     });
     // Also while nothing is done, so that a long span has readings near both its ends.
-    let Some(pair) = device.timer.read_clock() else {
-        done.into_iter().for_each(|(launch, events)| device.give_up(launch, events, Refusal::Failed));
-        return 0;
-    };
-    device.device.clock(pair);
+    if let Some(pair) = device.timer.read_clock() {
+        device.device.clock(pair);
+        *read_at = Some(Instant::now());
+    } else if read_at.is_none_or(|at| at.elapsed() > MAX_READING_AGE) {
+        waiting.append(&mut done);
+    }
     let count = done.len();
     for (launch, mut events) in done {
         match device.timer.interval(&mut events) {

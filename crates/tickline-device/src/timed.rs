@@ -24,10 +24,10 @@ pub trait Timer: Send + Sync + 'static {
     /// Whether the device has got to the event.
     fn is_done(&self, event: usize) -> Result<bool, Refusal>;
 
-    /// Reads the device's clock now, as tightly as it can.
+    /// Reads the device's clock now, as tightly as it can. `None` if it cannot just now.
     fn read_clock(&self) -> Option<ClockPair>;
 
-    /// The device's times for two events that were done before the last `read_clock`.
+    /// The device's times for two events that were done before the last `read_clock`. One of the last few seconds succeeded.
     fn interval(&self, events: &mut [usize; 2]) -> Option<Range<u64>>;
 }
 

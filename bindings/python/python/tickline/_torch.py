@@ -3,10 +3,11 @@
 import sys
 
 
-def current_stream() -> int | None:
+def current_stream() -> tuple[int, int] | None:
+    """Its handle and its device."""
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized() or torch.version.hip:
         return None
+    device: int = torch._C._cuda_getDevice()
     # What the kernels of `torch.compile` call. The public way makes a stream object, which takes microseconds.
-    stream: int = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
-    return stream
+    return torch._C._cuda_getCurrentRawStream(device), device

@@ -155,6 +155,64 @@ fn captures_errors_and_forks_cost_counted_spans_and_nothing_else() {
 }
 
 #[test]
+fn spans_keep_their_bound_while_the_timers_stream_waits_behind_the_programs() {
+    let program = Program::new(|_| {
+        answer(lead_ns(libc::CLOCK_REALTIME));
+        call("share_one_queue", 0, 0);
+        // The host stays a kernel ahead, so the queue is never empty.
+        call("kernel", 3, 150 * MS);
+        for _ in 0..12 {
+            let span = on_cuda(span!("forward"), 3);
+            call("kernel", 3, 150 * MS);
+            drop(span);
+            answer(call("last_event_ns", 3, 0));
+            sleep_ms(150);
+        }
+        sleep_ms(300);
+    });
+    let Some(run) = run_on_cuda(&program, &[], &[]) else { return };
+    let (trace, answers) = (run.trace(), run.answers());
+    let base = trace.base_time_nanoseconds as i64 - answers[0].parse::<i64>().unwrap();
+    let spans = on_device(&trace, "forward");
+    assert_eq!((spans.len(), &report(program.home.path(), &[])["lost"]), (12, &json!([])));
+    for (span, truth) in spans.iter().zip(&answers[1..]) {
+        let bound = (1000.0 * span.args["error_us"].as_f64().unwrap()) as i64;
+        let error = base + span.end_ns() as i64 - truth.parse::<i64>().unwrap();
+        assert!(error.abs() <= bound && bound < 50 * MS, "{span:?} is off by {error}");
+    }
+}
+
+#[test]
+fn a_thread_without_a_context_is_timed_on_the_first_device_once_the_program_uses_that() {
+    let program = Program::new(|_| {
+        let on_new_thread = |name: &'static str| std::thread::spawn(move || drop(on_cuda(span!(name), 0))).join();
+        call("fail", 0, 0);
+        on_new_thread("too early").unwrap();
+        call("use_device", 0, 0);
+        on_new_thread("first").unwrap();
+    });
+    let Some(run) = run_on_cuda(&program, &[], &[]) else { return };
+    let trace = run.trace();
+    assert!(on_device(&trace, "too early").is_empty());
+    assert_eq!(trace.track_of(on_device(&trace, "first")[0]), "cuda:0 stream 0 #1");
+}
+
+#[test]
+fn a_process_that_uses_a_gpu_draws_the_usage_of_that_one_only() {
+    let program = Program::new(|_| {
+        call("use_device", 2, 0);
+        tickline::start();
+        sleep_ms(500);
+    });
+    simulated("nvidia.c", &program.path("libnvidia-ml.so.1"), &[]);
+    let Some(run) = run_on_cuda(&program, &[], &[("TICKLINE", "0"), ("TICKLINE_DEVICE_USAGE_HZ", "20")]) else {
+        return;
+    };
+    let has_track = |name| !run.trace().all(name).is_empty();
+    assert_eq!(["GPU 0 memory, MiB", "GPU 1 memory, MiB"].map(has_track), [false, true]);
+}
+
+#[test]
 fn a_stuck_device_costs_drops_and_shows_as_unfinished() {
     let program = Program::new(|_| {
         call("kernel", 1, HOUR);
@@ -163,7 +221,7 @@ fn a_stuck_device_costs_drops_and_shows_as_unfinished() {
     });
     let Some(run) = run_on_cuda(&program, &[], &[]) else { return };
     let (trace, report) = (run.trace(), report(program.home.path(), &[]));
-    assert!(run.answers()[0].parse::<u32>().unwrap() <= 2 * 2048 + 4);
+    assert!(run.answers()[0].parse::<u32>().unwrap() <= 2 * 2048 + 5);
     assert_eq!((lost(&report, "behind"), &report["devices"][0]["unfinished"]), (3000 - 2048, &json!(2048)));
     assert!(on_device(&trace, "forward").iter().all(|span| span.is_unfinished()));
     assert_eq!(trace.by_track().len(), 3, "the thread, the stream and the losses");

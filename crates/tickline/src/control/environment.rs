@@ -19,6 +19,8 @@ const DIR_VARIABLE: &str = "TICKLINE_DIR";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Program {
     id: String,
+    #[serde(default)]
+    first_pid: u32,
     start_dir: PathBuf,
     /// The values of `TICKLINE_DIR` and of the file's variable. A child that is given others is a program of its own.
     paths: [Option<String>; 2],
@@ -52,6 +54,7 @@ impl Environment {
         let inherited = at_load.cloned().or_else(|| serde_json::from_str(&get(PROGRAM_VARIABLE)?).ok());
         let program = inherited.filter(|program| program.paths == paths).unwrap_or_else(|| Program {
             id: format!("{:016x}", host::random()),
+            first_pid: std::process::id(),
             start_dir: std::env::current_dir().unwrap_or_default(),
             paths,
         });
@@ -90,6 +93,11 @@ impl Environment {
 impl Program {
     pub(crate) fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Whether the program began with this process.
+    pub(crate) fn began_here(&self) -> bool {
+        self.first_pid == std::process::id()
     }
 
     /// The value of `PROGRAM_VARIABLE` for its children. `None` if its directory's name is not text.

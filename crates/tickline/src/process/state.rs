@@ -232,7 +232,8 @@ impl Process {
         }
         let wants_devices = config.settings.recording && config.settings.device_usage_period.is_some();
         if wants_devices && !self.samples_devices.swap(true, Relaxed) {
-            nvml::start(|| Some(self.config()).filter(|it| it.settings.recording)?.settings.device_usage_period);
+            let period = || Some(self.config()).filter(|it| it.settings.recording)?.settings.device_usage_period;
+            nvml::start(period, config.environment.program.began_here());
         }
     }
 

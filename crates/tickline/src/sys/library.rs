@@ -16,6 +16,17 @@ impl Library {
         if handle.is_null() { Err(take_error()) } else { Ok(Self(handle)) }
     }
 
+    /// `None` unless the program has loaded it.
+    pub(crate) fn if_loaded(name: &CStr) -> Option<Self> {
+        // SAFETY: the name ends in NUL, and nothing is loaded.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        if handle.is_null() {
+            take_error();
+            return None;
+        }
+        Some(Self(handle))
+    }
+
     /// # Safety
     ///
     /// `F` must be a pointer to a function with the symbol's signature.
