@@ -93,6 +93,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn timer_was_late(seconds: f64) {
+        bindings::timer_was_late(std::time::Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    }
+
+    #[pyfunction]
     fn log(message: Text<'_>) {
         bindings::log(message.get());
     }

@@ -54,7 +54,11 @@ impl Request {
     }
 
     /// The server has received it. TTFT and queue time count from here.
-    fn arrived(&self, prompt_tokens: Count) {
+    fn arrived(&self, py: Python<'_>, prompt_tokens: Count) {
+        if tickline::__private::bindings::is_recording() {
+            // So that the event loop that receives requests is watched.
+            crate::coroutine::update(py);
+        }
         self.inner.arrived(prompt_tokens.0);
     }
 

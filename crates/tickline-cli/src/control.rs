@@ -69,8 +69,7 @@ fn time(text: &str) -> Result<String, &'static str> {
 
 impl Status {
     pub(crate) fn run(self) -> Result<u8> {
-        let (mut answers, all_answered) =
-            self.target.ask(if self.stacks { &Command::Stacks } else { &Command::Status })?;
+        let (mut answers, silent) = self.target.ask(if self.stacks { &Command::Stacks } else { &Command::Status })?;
         for stack in answers.iter_mut().flat_map(|answer| &mut answer.stacks) {
             stack.frames = stack.frames.iter().flat_map(crate::debug_info::resolve).collect();
             // As in a report.
@@ -80,7 +79,7 @@ impl Status {
             true => serde_json::to_string_pretty(&answers)? + "\n",
             false => answers.iter().map(describe).collect::<Vec<_>>().join("\n"),
         })?;
-        Ok(exit_code(all_answered && answers.iter().all(|answer| answer.refusal.is_none())))
+        Ok(exit_code(silent.is_empty() && answers.iter().all(|answer| answer.refusal.is_none())))
     }
 }
 
@@ -121,7 +120,8 @@ impl Target {
 
     /// Prints a line for each process. It fails unless all obeyed.
     fn command(&self, ask: &Command, outcome: impl Fn(&Answer) -> Result<String, String>) -> Result<u8> {
-        let (answers, mut all_obeyed) = self.ask(ask)?;
+        let (answers, silent) = self.ask(ask)?;
+        let mut all_obeyed = silent.is_empty();
         for answer in &answers {
             let outcome =
                 answer.refusal.as_ref().map_or_else(|| outcome(answer), |refusal| Err(format!("refused: {refusal}")));
@@ -135,8 +135,8 @@ impl Target {
         Ok(exit_code(all_obeyed))
     }
 
-    /// Returns the answers, and whether every live process gave one.
-    fn ask(&self, ask: &Command) -> Result<(Vec<Answer>, bool)> {
+    /// Returns the answers, and the names of the live processes that gave none.
+    pub(crate) fn ask(&self, ask: &Command) -> Result<(Vec<Answer>, Vec<String>)> {
         let path = self.directory.clone().unwrap_or_else(tickline::__private::command::output_directory);
         let path = if path.is_dir() && Capture::open(&path).is_ok() { path.join("..") } else { path };
         let live: Vec<_> = match listening(&path) {
@@ -152,7 +152,7 @@ impl Target {
             (format!("{id}{COMMAND_SUFFIX}"), format!("{id}{ANSWER_SUFFIX}"), serde_json::to_string(ask)?);
         let posted: Vec<_> = live.iter().map(|mailbox| post(mailbox, &question, &text)).collect();
         let deadline = Instant::now() + PATIENCE;
-        let mut answers = Vec::new();
+        let (mut answers, mut silent) = (Vec::new(), Vec::new());
         for (mailbox, posted) in live.iter().zip(posted) {
             let name = mailbox.path().file_name().unwrap_or_default().display();
             let mut answer = None;
@@ -169,11 +169,11 @@ impl Target {
             for file in [&question, &reply] {
                 let _ = mailbox.remove_file(file);
             }
+            silent.extend(answer.is_none().then(|| name.to_string()));
             answers.extend(answer);
         }
         answers.sort_by(|a: &Answer, b| (&a.host, a.pid).cmp(&(&b.host, b.pid)));
-        let all_answered = answers.len() == live.len();
-        Ok((answers, all_answered))
+        Ok((answers, silent))
     }
 }
 
@@ -191,7 +191,7 @@ fn exit_code(is_success: bool) -> u8 {
     u8::from(!is_success)
 }
 
-fn who(answer: &Answer) -> String {
+pub(crate) fn who(answer: &Answer) -> String {
     printable(&format!("{} (pid {} on {})", answer.label, answer.pid, answer.host)).into_owned()
 }
 
@@ -210,6 +210,7 @@ fn describe(answer: &Answer) -> String {
         if capture.incidents_not_saved > 0 {
             lines.push(format!("  incidents    {} were only counted", capture.incidents_not_saved));
         }
+        lines.extend(capture.stall.as_ref().map(|_| format!("  stalled      it {}", crate::health::state(answer))));
         lines.extend(capture.failure.iter().map(|cause| format!("  not writing  {cause}")));
         lines.extend(
             (!capture.unavailable.is_empty()).then(|| format!("  unavailable  {}", capture.unavailable.join(", "))),

@@ -6,6 +6,7 @@ mod control;
 mod debug_info;
 mod diff;
 mod export;
+mod health;
 mod input;
 mod parse;
 mod report;
@@ -71,6 +72,13 @@ Exit status: 0, or 1 if --fail-over was reached, or 2 if the runs could not be c
     /// List the running processes, with their settings, their losses and the spans that they have open
     #[command(after_help = "Examples:\n  tickline status\n  tickline status /traces --json")]
     Status(control::Status),
+    /// Say whether every running engine is idle or making progress, as a Kubernetes probe
+    #[command(after_help = "Examples:
+  tickline health
+  tickline health /traces --stalled-for 30s
+
+Exit status: 0, or 1 if an engine is stalled or does not answer, or 2 if no process listens.")]
+    Health(health::Health),
     /// Begin a capture in every running process
     #[command(
         after_help = "Examples:\n  tickline start --for 30s\n  tickline start /traces --steps 100 --level L2 --domain KVCache"
@@ -109,6 +117,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::View(view) => view.run().map(|()| 0),
         Command::Parse(parse) => parse.run().map(|()| 0),
         Command::Status(status) => status.run(),
+        Command::Health(health) => health.run(),
         Command::Start(start) => start.run(),
         Command::Stop(target) => target.stop(),
         Command::Snapshot(snapshot) => snapshot.run(),

@@ -170,6 +170,15 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Gives the values that bring no key those of their site, in order.
+    #[inline]
+    pub fn keyed<K: Iterator<Item = &'a str> + Clone>(
+        self,
+        mut keys: K,
+    ) -> impl Iterator<Item = (&'a str, Value<'a>)> + Clone {
+        self.filter_map(move |(key, value)| Some((key.or_else(|| keys.next())?, value)))
+    }
+
     #[inline(always)]
     fn bits(&mut self, length: u8) -> Option<u64> {
         let bytes = self.0.split_off(..usize::from(length))?;
@@ -250,8 +259,6 @@ impl Site {
 
     /// A record's fields in order. A key may come twice, and then the later value holds.
     pub fn keyed<'a>(&'a self, fields: &'a [u8]) -> impl Iterator<Item = (&'a str, Value<'a>)> + Clone {
-        let mut keys = self.keys.iter();
-        let values = self.split_name(fields).1;
-        values.filter_map(move |(key, value)| Some((key.or_else(|| keys.next().map(String::as_str))?, value)))
+        self.split_name(fields).1.keyed(self.keys.iter().map(String::as_str))
     }
 }

@@ -18,6 +18,7 @@ mod requests;
 mod segment;
 mod span_writer;
 mod stacks;
+mod stall;
 mod transfers;
 mod varint;
 mod wire;
@@ -32,6 +33,7 @@ pub use requests::{Ending, Member, Phase, RequestEvent, RequestKey};
 pub use segment::Segment;
 pub use span_writer::SpanWriter;
 pub use stacks::*;
+pub use stall::{Stall, StallKind};
 pub use transfers::{Leg, Passage};
 
 /// Site numbers are below this.

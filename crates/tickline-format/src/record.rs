@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FrameRecord, RequestEvent, RequestKey, SampleTimes, StackRecord};
+use crate::{FrameRecord, RequestEvent, RequestKey, SampleTimes, StackRecord, Stall};
 
 /// The first chunk of every segment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -335,4 +335,6 @@ pub enum Record<'a> {
     Frame(u32, FrameRecord),
     /// A thread was found with one stack.
     Samples(StackRecord, SampleTimes),
+    /// An engine or an event loop stood still.
+    Stall(Box<Stall>),
 }

@@ -5,7 +5,7 @@
 
 use crate::{
     Context, Ending, FrameRecord, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SampleTimes, Site,
-    SiteKind, SpanRef, StackRecord, StepRef, ThreadState, Usage, varint,
+    SiteKind, SpanRef, StackRecord, Stall, StallKind, StepRef, ThreadState, Usage, varint,
 };
 
 pub(crate) trait Wire<'a>: Sized {
@@ -229,11 +229,13 @@ structs! {
     FrameRecord { caller, function, file, line, binary, build_id, address }
     StackRecord { tid, thread_name, state, call, holds_gil, frame }
     SampleTimes { count, length, age, period_us, is_summary }
+    Stall { kind, since, is_over, tid, step, number, requests, span, file, line }
 }
 
 variants!(SiteKind { 0 => Span, 1 => Step, 2 => Event, 3 => Counter, 4 => Transfer, 5 => Stream, });
 variants!(SpanRef { 0 => Depth(depth), 1 => Task(task), });
 variants!(Ending { 0 => Finished, 1 => Cancelled, 2 => Failed, });
+variants!(StallKind { 0 => InStep, 1 => BetweenSteps, 2 => NoProgress, 3 => EventLoop, });
 variants!(LossCause {
     0 => RingsFull,
     1 => TooManyOpen,
@@ -296,4 +298,5 @@ variants!(Record<'a> {
     30 => Text(number, text),
     31 => Frame(number, frame),
     32 => Samples(stack, times),
+    33 => Stall(stall),
 });

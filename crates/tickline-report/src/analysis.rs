@@ -3,21 +3,21 @@
 use std::collections::VecDeque;
 
 use serde::Serialize;
-use tickline_timeline::{Error, Sample, Sink, Slice, Timeline};
+use tickline_format::Stall;
+use tickline_timeline::{Error, Interval, Process, Sample, Served, Sink, Slice, Timeline};
 
 use crate::bubbles::Bubbles;
 use crate::devices::{Devices, Use};
-use crate::explain::{Peers, Stalls};
+use crate::explain::Gathered;
 use crate::formatting::ms;
 use crate::hops::{Exposed, Hops};
 use crate::labels::Labels;
-use crate::names::{Names, Nature};
+use crate::names::Names;
 use crate::ranks::Ranks;
 use crate::requests::{RequestRow, RequestSink};
 use crate::serving::{Limits, Totals};
 use crate::spans::Spans;
 use crate::steps::{Step, Steps};
-use crate::usage::SystemSample;
 use crate::warmup::Warmup;
 
 /// How long a step waits for the other ends of its transfers, and the most steps that do.
@@ -46,7 +46,6 @@ pub(crate) struct Analysis<'a> {
     pub(crate) spans: Spans,
     pub(crate) bubbles: Bubbles,
     pub(crate) totals: Totals,
-    pub(crate) stalls: Stalls,
     steps: Steps,
     has_transfers: bool,
     waiting: VecDeque<Step>,
@@ -54,12 +53,11 @@ pub(crate) struct Analysis<'a> {
 }
 
 /// What takes whole steps.
-#[derive(Default)]
 pub(crate) struct OfSteps {
     pub(crate) devices: Devices,
     pub(crate) hops: Hops,
     pub(crate) ranks: Ranks,
-    pub(crate) peers: Peers,
+    pub(crate) explain: Gathered,
     pub(crate) rows: Vec<StepRow>,
 }
 
@@ -72,11 +70,16 @@ impl<'a> Analysis<'a> {
             spans: Spans::default(),
             bubbles: Bubbles::default(),
             totals: Totals::new(limits),
-            stalls: Stalls::default(),
             steps: Steps::new(),
             has_transfers: timeline.captures().any(|(capture, _)| capture.header.has_transfers),
             waiting: VecDeque::new(),
-            of_steps: OfSteps::default(),
+            of_steps: OfSteps {
+                devices: Devices::default(),
+                hops: Hops::default(),
+                ranks: Ranks::default(),
+                explain: Gathered::new(timeline),
+                rows: Vec::new(),
+            },
         }
     }
 }
@@ -88,7 +91,7 @@ impl OfSteps {
         if labels.timeline.process_count() > 1 && (step.is_sampled || split.is_some()) {
             self.ranks.add(step);
         }
-        self.peers.add(step);
+        self.explain.judge(step);
         if (device.is_some() || split.is_some()) && self.rows.len() < MAX_ROWS {
             let (process, name, ms) =
                 (labels.process(step.process), labels.name(step.name), ms(step.time.duration() as f64));
@@ -108,9 +111,7 @@ impl Sink for Analysis<'_> {
         let name = self.names.add(slice);
         self.spans.add(slice, name);
         self.bubbles.add(slice, self.names[name].forward);
-        if self.names[name].nature == Nature::GarbageCollection {
-            self.stalls.add_collection(slice);
-        }
+        self.of_steps.explain.add_slice(slice, &self.names[name]);
         if let Some(facts) = slice.on_device {
             self.of_steps.devices.add(slice, facts);
         }
@@ -118,7 +119,10 @@ impl Sink for Analysis<'_> {
             self.of_steps.hops.add(slice, passage);
         }
         if let Some(step) = self.steps.add(slice, name, &self.names) {
-            self.stalls.add_step(step);
+            self.of_steps.explain.add_step(step, &self.names[name]);
+            if !step.is_whole {
+                return;
+            }
             if self.has_transfers {
                 self.waiting.push_back(step.clone());
             } else {
@@ -128,8 +132,16 @@ impl Sink for Analysis<'_> {
     }
 
     fn sample(&mut self, sample: &Sample<'_>) {
-        if let Some(SystemSample::Throttled { ns }) = SystemSample::of(sample) {
-            self.of_steps.peers.add_throttling(sample.process.index, sample.at, ns);
+        self.of_steps.explain.add_sample(sample);
+    }
+
+    fn request(&mut self, request: &Served<'_>) {
+        self.of_steps.explain.add_served(request);
+    }
+
+    fn stall(&mut self, process: &Process, stall: &Stall, time: Interval) {
+        if self.warmup.is_over(process.run, time.start) {
+            self.of_steps.explain.add_stall(process.index, stall, time);
         }
     }
 
@@ -153,7 +165,7 @@ impl RequestSink for Analysis<'_> {
 
     fn row(&mut self, row: RequestRow) {
         if self.warmup.is_over(row.run, row.time.start) {
-            self.stalls.add_request(&row);
+            self.of_steps.explain.add_request(&row);
             self.totals.add(&row);
         } else {
             self.totals.add_in_warmup(&row);

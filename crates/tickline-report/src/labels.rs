@@ -30,7 +30,29 @@ impl Labels<'_> {
         humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
     }
 
+    /// The same, as a time of day.
+    pub(crate) fn clock(&self, at: u64) -> String {
+        format!("{} UTC", &self.time(at)["2000-01-01T".len()..][.."00:00:00".len()])
+    }
+
+    /// To follow a step's name. Empty if there is only one process.
+    pub(crate) fn of_process(&self, index: usize) -> String {
+        if self.timeline.process_count() > 1 { format!(" of {}", self.process(index)) } else { String::new() }
+    }
+
+    pub(crate) fn span(&self, id: NameId) -> String {
+        place(&self.names[id].text, &self.names[id].location)
+    }
+
     pub(crate) fn name(&self, id: NameId) -> String {
         self.names[id].text.clone()
+    }
+}
+
+/// A span or a function, with its location if it has one. The file is cut to its name, and the JSON has all of it.
+pub(crate) fn place(name: &str, location: &str) -> String {
+    match std::path::Path::new(location).file_name() {
+        Some(file) => format!("`{name}` ({})", file.display()),
+        None => format!("`{name}`"),
     }
 }

@@ -5,6 +5,7 @@
 mod analysis;
 mod bubbles;
 mod by_name;
+mod cpu_waits;
 mod csv_views;
 mod devices;
 mod diff;
@@ -20,6 +21,7 @@ mod replace;
 mod report;
 mod requests;
 mod scaling;
+mod series;
 mod serving;
 mod spans;
 mod step_join;
@@ -30,6 +32,7 @@ mod warmup;
 
 pub use csv_views::{write_csv, write_span_csv};
 pub use diff::{Diff, Side};
+pub use explain::stopped_first;
 pub use html::html_page;
 pub use replace::check_replaceable;
 pub use report::{Options, Report};

@@ -39,6 +39,8 @@ pub(crate) enum Nature {
 pub(crate) struct Name {
     pub(crate) text: String,
     pub(crate) domain: String,
+    /// `FILE:LINE` of its first site. Empty if that has none.
+    pub(crate) location: String,
     pub(crate) kind: SiteKind,
     pub(crate) is_on_device: bool,
     pub(crate) nature: Nature,
@@ -48,12 +50,19 @@ pub(crate) struct Name {
     pub(crate) forward: Option<usize>,
 }
 
+pub(crate) fn is_collective(name: &str) -> bool {
+    let letters = name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
+    COLLECTIVES.iter().any(|it| letters.contains(it))
+}
+
+pub(crate) fn location(file: &str, line: u32) -> String {
+    if file.is_empty() { String::new() } else { format!("{file}:{line}") }
+}
+
 impl Name {
     fn new(text: &str, slice: &Slice<'_>) -> Self {
         let (domain, kind) = (slice.site.domain.as_str(), slice.site.kind);
-        let letters = text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
-        let communicates =
-            domain.eq_ignore_ascii_case("Communication") || COLLECTIVES.iter().any(|it| letters.contains(it));
+        let communicates = domain.eq_ignore_ascii_case("Communication") || is_collective(text);
         let nature = match kind {
             SiteKind::Span if (domain, text) == ("Python", "gc") => Nature::GarbageCollection,
             SiteKind::Span if communicates => Nature::Communication,
@@ -62,10 +71,11 @@ impl Name {
         Self {
             text: text.to_owned(),
             domain: domain.to_owned(),
+            location: location(&slice.site.file, slice.site.line),
             kind,
             is_on_device: slice.on_device.is_some(),
             nature,
-            is_prefill: letters.contains("prefill"),
+            is_prefill: tickline_judge::is_prefill_name(text),
             forward: FORWARD_NAMES.iter().position(|&forward| forward == text),
         }
     }

@@ -28,6 +28,7 @@ pub struct Options {
 #[derive(Serialize)]
 pub struct Report {
     pub(crate) findings: Vec<explain::Finding>,
+    pub(crate) slow_steps: Vec<explain::SlowStepRow>,
     pub(crate) spans: Vec<spans::Row>,
     pub(crate) events: Vec<spans::EventRow>,
     /// `None` if no request was recorded, or if the figures would be wrong.
@@ -50,7 +51,9 @@ pub struct Report {
     /// The samples of the slow steps and of typical ones, for the page.
     #[serde(skip)]
     pub(crate) stacks: [explain::Counts; 2],
-    /// These two are for the later walks of the same timeline.
+    /// These three are for the later walks of the same timeline.
+    #[serde(skip)]
+    pub(crate) cpu_waits: Vec<crate::cpu_waits::CpuWaits>,
     #[serde(skip)]
     pub(crate) warmup: Warmup,
     #[serde(skip)]
@@ -105,8 +108,8 @@ impl Report {
         let warmup = Warmup::find(timeline, options.warmup_steps, &mut progress)?;
         let mut analysis = Analysis::new(timeline, options.limits, &warmup);
         let summary = requests::walk(timeline, &mut analysis, progress)?;
-        let Analysis { names, spans, bubbles, totals, stalls, of_steps, .. } = analysis;
-        let OfSteps { devices, hops, mut ranks, peers, rows: steps } = of_steps;
+        let Analysis { names, spans, bubbles, totals, of_steps, .. } = analysis;
+        let OfSteps { devices, hops, mut ranks, explain, rows: steps } = of_steps;
         let labels = Labels { timeline, names: &names };
 
         let mut notes = Vec::from_iter(warmup.note());
@@ -117,8 +120,8 @@ impl Report {
         let (spans, events) = spans.finish(&names);
         let serving_withheld = (summary.requests_cut_off > 0).then_some(TOO_MANY_REQUESTS);
         let serving = if serving_withheld.is_some() { None } else { totals.finish() };
-        let (findings, stacks) =
-            explain::findings(&peers, &stalls, &mut ranks, &spans, serving.as_ref(), &labels, summary.has_stacks);
+        let explain::Explanation { findings, slow_steps, stacks, cpu_waits } =
+            explain.explain(&mut ranks, &spans, serving.as_ref(), &labels, &summary);
         let (devices, device_steps) = devices.finish(&labels);
         let (stragglers, straggler_by_step) = ranks.finish(&labels);
         let (links, exposed, unmatched) = hops.finish(&labels);
@@ -133,6 +136,7 @@ impl Report {
         };
         Ok(Self {
             findings,
+            slow_steps,
             spans,
             events,
             serving,
@@ -151,6 +155,7 @@ impl Report {
             notes,
             warnings: summary.warnings,
             stacks,
+            cpu_waits,
             warmup,
             names,
         })

@@ -1,6 +1,7 @@
 //! Gathers what happened in each step, for the analyses that compare steps.
 
 use tickline_format::SiteKind;
+use tickline_judge::Work;
 use tickline_timeline::{Batch, Interval, Outcome, Slice, entry};
 
 use crate::names::{NameId, Names, Nature};
@@ -9,10 +10,6 @@ use crate::usage::ThreadUsage;
 
 /// The most pieces of device work in a step that are told apart.
 const MAX_WORK: usize = 65_536;
-
-/// The fields that stand in for members.
-const SIZE_KEYS: [&str; 2] = ["batch_size", "batch"];
-const TOKEN_KEYS: [&str; 5] = ["prefill_tokens", "prompt_tokens", "scheduled_tokens", "num_tokens", "tokens"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Step {
@@ -27,6 +24,10 @@ pub(crate) struct Step {
     pub(crate) has_inside: bool,
     pub(crate) usage: ThreadUsage,
     pub(crate) batch: Batch,
+    /// What the judge goes by.
+    pub(crate) amount: Work,
+    /// Otherwise the recording holds only a part of it.
+    pub(crate) is_whole: bool,
     /// It takes in prompts, by its members or its name.
     pub(crate) is_prefill: bool,
     /// By name, the self time of its spans, and under its own name its own.
@@ -80,7 +81,7 @@ impl Steps {
         Self { join: StepJoin::new(0), places: Vec::new(), ended: Step::default() }
     }
 
-    /// Returns the step that the slice is, if it is a whole one.
+    /// Returns the step that the slice is, if it is one.
     #[inline(always)]
     pub(crate) fn add(&mut self, slice: &Slice<'_>, name: NameId, names: &Names) -> Option<&Step> {
         if let Some(Found::Open(inside)) = self.join.step_of(slice) {
@@ -125,18 +126,11 @@ impl Steps {
         step.usage = slice.usage.into();
         step.batch = slice.batch;
         step.device_wait_ns = slice.device_wait.map_or(0, |(ns, _)| ns);
-        step.is_prefill = step.batch.prefill_tokens > 0 || names[name].is_prefill;
-        if step.batch.size == 0 || (step.is_prefill && step.batch.prefill_tokens == 0) {
-            for (key, value) in slice.fields().skip(2) {
-                let count = value.as_f64().unwrap_or(0.0) as u32;
-                if step.batch.size == 0 && SIZE_KEYS.contains(&key) {
-                    step.batch.size = count;
-                } else if step.is_prefill && step.batch.prefill_tokens == 0 && TOKEN_KEYS.contains(&key) {
-                    step.batch.prefill_tokens = count;
-                }
-            }
-        }
-        (slice.outcome == Outcome::Ended).then_some(step)
+        step.amount = Work::new(slice.batch, names[name].is_prefill, slice.fields().skip(2));
+        step.batch.size = step.amount.batch_size;
+        step.is_prefill = step.amount.prefill_tokens > 0 || names[name].is_prefill;
+        step.is_whole = slice.outcome == Outcome::Ended;
+        (slice.outcome != Outcome::Cancelled).then_some(step)
     }
 }
 

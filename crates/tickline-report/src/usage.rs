@@ -9,15 +9,22 @@ pub(crate) struct ThreadUsage {
     pub(crate) cpu_ns: Option<u64>,
     pub(crate) voluntary_switches: Option<u64>,
     pub(crate) involuntary_switches: Option<u64>,
-    pub(crate) minor_faults: Option<u64>,
     pub(crate) major_faults: Option<u64>,
 }
 
 impl From<Option<&Usage>> for ThreadUsage {
     fn from(usage: Option<&Usage>) -> Self {
-        let [cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults] =
-            usage.copied().unwrap_or_default().0;
-        Self { cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults }
+        let [cpu_ns, voluntary_switches, involuntary_switches, _, major_faults] = usage.copied().unwrap_or_default().0;
+        Self { cpu_ns, voluntary_switches, involuntary_switches, major_faults }
+    }
+}
+
+impl ThreadUsage {
+    /// How long a step of this length waited for a core, if its own counts tell. One that slept as well may have been off the
+    /// CPU by its own choice.
+    pub(crate) fn descheduled_ns(self, length: u64) -> Option<u64> {
+        let lost = length.saturating_sub(self.cpu_ns?);
+        (self.voluntary_switches? == 0).then_some(if self.involuntary_switches? > 0 { lost } else { 0 })
     }
 }
 
@@ -25,10 +32,9 @@ impl From<Option<&Usage>> for ThreadUsage {
 #[derive(Clone, Copy)]
 pub(crate) enum SystemSample {
     /// How long the cgroup was throttled since the sample before.
-    Throttled {
-        ns: f64,
-    },
-    RunQueueWait,
+    Throttled { ns: f64 },
+    /// The same, of how long a thread that runs steps waited for a core.
+    RunQueueWait { ns: f64 },
 }
 
 impl SystemSample {
@@ -36,7 +42,7 @@ impl SystemSample {
     pub(crate) fn of(sample: &Sample<'_>) -> Option<Self> {
         match sample.name {
             "cgroup throttled, ms" => Some(Self::Throttled { ns: sample.value * 1e6 }),
-            name if name.starts_with("run-queue wait") => Some(Self::RunQueueWait),
+            name if name.starts_with("run-queue wait") => Some(Self::RunQueueWait { ns: sample.value * 1e6 }),
             _ => None,
         }
     }

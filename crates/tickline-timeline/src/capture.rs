@@ -178,7 +178,7 @@ impl Capture {
     }
 
     /// When it ran, on its timeline.
-    pub(crate) fn time(&self) -> Range<u64> {
+    pub fn time(&self) -> Range<u64> {
         self.placement.host.at(self.header.origin.monotonic_ns)..self.placement.host.at(self.last.monotonic_ns)
     }
 

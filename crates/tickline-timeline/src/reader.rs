@@ -166,7 +166,7 @@ impl<'a> Reader<'a> {
         // Nothing is known of a capture's deleted start, and a slice over it would squeeze the rest into a corner.
         let start = if is_at_start { now } else { since };
         if events > 0 && !(is_at_start && self.capture.is_excerpt) {
-            self.state.lose(Lost { to, events, details: 0 }, Interval { start, end: now }, sink);
+            self.state.lose(Lost { to, events, details: 0, since: start }, Interval { start, end: now }, sink);
         }
         self.state.events = events_before;
     }

@@ -1,7 +1,7 @@
 //! What a walk gives besides slices, and what takes it all.
 
 use foldhash::HashMap;
-use tickline_format::{Ending, RequestKey};
+use tickline_format::{Ending, RequestKey, Stall};
 
 use crate::{Anchor, Error, Interval, Process, Slice};
 
@@ -33,6 +33,9 @@ pub trait Sink {
 
     /// A request is over, as far as one process is concerned.
     fn request(&mut self, _request: &Served<'_>) {}
+
+    /// A stall has lasted for `time`. One that goes on is given again, with the same `since`.
+    fn stall(&mut self, _process: &Process, _stall: &Stall, _time: Interval) {}
 
     /// Nothing more comes from this process, whose recording reaches to `end`.
     fn process_ended(&mut self, _process: &Process, _end: u64) {}

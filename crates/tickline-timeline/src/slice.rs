@@ -55,8 +55,9 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Counts one more in.
     #[inline]
-    pub(crate) fn add(&mut self, member: Member) {
+    pub fn add(&mut self, member: Member) {
         self.size = self.size.saturating_add(1);
         self.tokens = self.tokens.saturating_add(member.tokens.into());
         match member.phase {

@@ -39,6 +39,8 @@ pub struct Lost {
     pub events: u64,
     /// Parts of spans, such as fields.
     pub details: u64,
+    /// When the first was lost.
+    pub since: u64,
 }
 
 /// The cause of a loss.
@@ -87,6 +89,7 @@ impl Lost {
         match totals.iter_mut().find(|total| total.to == self.to) {
             Some(total) => {
                 total.events = total.events.saturating_add(self.events);
+                total.since = total.since.min(self.since);
                 total.details = total.details.saturating_add(self.details);
             }
             None => totals.push(self),

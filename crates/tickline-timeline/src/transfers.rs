@@ -2,7 +2,7 @@
 
 use tickline_format::{Leg, Passage, RequestKey};
 
-use crate::{Anchor, Arrow, Error, Link, Process, Recent, Sample, Served, Sink, Slice, Tokens};
+use crate::{Anchor, Arrow, Error, Interval, Link, Process, Recent, Sample, Served, Sink, Slice, Tokens};
 
 pub(crate) struct Pairs<T> {
     /// By token, whether it is the acknowledgement, and whether it is the departure.
@@ -84,6 +84,10 @@ impl<S: Sink> Sink for WithArrows<'_, S> {
 
     fn request(&mut self, request: &Served<'_>) {
         self.sink.request(request);
+    }
+
+    fn stall(&mut self, process: &Process, stall: &tickline_format::Stall, time: Interval) {
+        self.sink.stall(process, stall, time);
     }
 
     fn process_ended(&mut self, process: &Process, end: u64) {

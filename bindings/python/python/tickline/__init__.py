@@ -11,7 +11,7 @@ if not getattr(sys, "_is_gil_enabled", lambda: True)():
         "Tickline needs the GIL, which is disabled in this interpreter; set PYTHON_GIL=1 or use another Python"
     )
 
-from . import _process, _torch  # noqa: F401 (the native code calls it, and must not have to import it)
+from . import _event_loop, _process, _torch  # noqa: F401 (the native code calls them, and must not have to import them)
 from ._calls import counter, device_span, event, span, step
 from ._decorator import profile_span
 from ._native import (

@@ -4,12 +4,13 @@ use std::ptr::{NonNull, null_mut};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PySet, PyTuple};
 use tickline::__private::bindings;
 
 use super::modules::dictionary_size;
-use crate::cpython::exception;
 use crate::cpython::gil::{GilCell, attached};
+use crate::cpython::{exception, guarded};
 
 /// All the objects are leaked.
 #[derive(Clone, Copy)]
@@ -92,6 +93,8 @@ fn ask(py: Python<'_>) -> PyResult<u64> {
     if running.is_none() {
         return Ok(0);
     }
+    // A loop that cannot be watched still has tasks to tell apart.
+    let _ = watch(&running);
     let task = current_task.call1((&running,))?;
     if task.is_none() {
         return Ok(0);
@@ -99,4 +102,16 @@ fn ask(py: Python<'_>) -> PyResult<u64> {
     // SAFETY: it is only stored to.
     unsafe { *LAST.get(py) = (bindings::thread(), [running.as_ptr(), task.as_ptr()]) };
     Ok(task.as_ptr().addr() as u64)
+}
+
+/// Gives a loop the timer that shows when it is blocked, unless it has one.
+fn watch(running: &Bound<'_, PyAny>) -> PyResult<()> {
+    static WATCHED: PyOnceLock<Py<PySet>> = PyOnceLock::new();
+    static WATCH: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    const MODULE: &str = "tickline._event_loop";
+    let py = running.py();
+    if bindings::is_recording() && !WATCHED.import(py, MODULE, "watched")?.contains(running.as_ptr().addr())? {
+        guarded::call(WATCH.import(py, MODULE, "watch")?, &PyTuple::new(py, [running])?)?;
+    }
+    Ok(())
 }

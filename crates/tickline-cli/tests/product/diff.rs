@@ -110,42 +110,46 @@ fn changes_come_in_order_of_effect() {
 fn waits_for_the_cpu_are_no_regression() {
     let run = |us, preempted_us: u64| steady_run(&[("forward", us * US)], Some(preempted_us * US));
     let text = diff(&run(2000, 0), &run(2000, 1000), &["--fail-over", "10%"]).succeeded().stdout;
-    assert!(text.contains("likely the machine") && text.contains("0% longer in A, and 50% in B"), "{text}");
+    assert!(text.contains("waits for the CPU") && text.contains("0% of their time in A, and 33% in B"), "{text}");
     assert_eq!(diff(&run(2000, 0), &run(3000, 0), &["--fail-over", "10%"]).status.code(), Some(1));
 }
 
 #[test]
-fn on_a_busy_machine_the_fastest_values_must_change_too() {
-    let run = |slow_us, preempted_us| {
-        let mut engine = Engine::new();
-        engine.preempted_ns = Some(preempted_us * US);
-        for us in [100, slow_us, slow_us, slow_us].into_iter().cycle().take(200) {
-            engine.step("decode", &[], &[("deliver", us * US)]);
-        }
-        engine.save()
-    };
-    let verdict = |preempted_us| {
-        let found = json(&diff(&run(100, preempted_us), &run(200, preempted_us), &["--json"]));
-        verdicts(&found["spans"])["deliver"].to_owned()
-    };
-    assert_eq!([verdict(0), verdict(50)], ["slower", "machine"]);
+fn a_regression_is_found_however_busy_either_run_was() {
+    let run = |us, preempted_us: u64| steady_run(&[("forward", us * US)], Some(preempted_us * US));
+    for (before, after) in [(0, 3000), (3000, 0), (1000, 4000)] {
+        let found = json(&diff(&run(4000, before), &run(5000, after), &["--fail-over", "10%", "--json"]));
+        let step = found["spans"].as_array().unwrap().iter().find(|row| row["name"] == "decode").unwrap();
+        assert!(found["failed"] == true && (step["change"].as_f64().unwrap() - 0.25).abs() < 0.01, "{found:#}");
+    }
 }
 
 #[test]
-fn all_spans_together_are_put_down_to_a_machine_only_if_it_swings() {
-    let run = |factors: [f64; 2], slow_steps| {
+fn all_spans_slower_together_is_a_regression_and_wild_runs_cannot_be_told() {
+    let run = |us_at: fn(u64) -> u64| {
         let mut engine = Engine::new();
         for number in 0..200 {
-            let us = if number < slow_steps { 600.0 } else { 500.0 };
-            let [forward, sample] = factors.map(|factor| (factor * us) as u64 * US);
-            engine.step("decode", &[], &[("forward", forward), ("sample", sample)]);
+            engine.step("decode", &[], &[("forward", us_at(number) * US), ("sample", us_at(number) * US)]);
         }
         engine.save()
     };
-    let status = |before, after| diff(&before, &after, &["--fail-over", "10%"]).status.code().unwrap();
-    assert_eq!(status(run([1.0, 1.0], 20), run([1.0, 1.0], 200)), 0);
-    assert_eq!(status(run([1.0, 1.0], 20), run([1.15, 1.0], 200)), 1);
-    assert_eq!(status(run([1.0, 1.0], 0), run([1.2, 1.2], 0)), 1);
+    let restless = run(|number| if number < 20 { 600 } else { 500 });
+    assert_eq!(diff(&restless, &run(|_| 650), &["--fail-over", "10%"]).status.code(), Some(1));
+    let [before, after] = [run(|number| 400 + 2 * number), run(|number| 850 - 2 * number)];
+    let text = diff(&before, &after, &["--fail-over", "10%"]).succeeded().stdout;
+    assert!(text.starts_with("Cannot tell"), "{text}");
+}
+
+#[test]
+fn another_load_is_no_regression_and_hides_none() {
+    let run = |seed, rate, slower_by| {
+        let mut server = crate::support::gpu_server::GpuServer::new(seed);
+        server.rate = rate;
+        server.run(1500, |_| slower_by)
+    };
+    let verdict = |before, after| verdicts(&json(&diff(&before, &after, &["--json"]))["spans"])["decode"].to_owned();
+    assert_eq!(verdict(run(1, 4.0, 0.0), run(2, 8.0, 0.0)), "noise");
+    assert_eq!(verdict(run(1, 8.0, 0.0), run(2, 4.0, 0.15)), "slower");
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn running_native_code_is_named_with_timers_and_the_report_says_so_without() {
     let program = Program::new(engine);
     program.run_with("compute", &PRODUCTION);
     let unseen = first_finding(&program);
-    assert!(unseen["stack"][0].is_null() && unseen["evidence"][0].as_str().unwrap().contains("TICKLINE_STACKS=all"));
+    assert!(unseen["stack"][0].is_null() && unseen["evidence"].to_string().contains("TICKLINE_STACKS=all"));
     program.run_with("compute", &[PRODUCTION[0], PRODUCTION[1], ALL]);
     frame(&first_finding(&program)["stack"], "compact_cache");
 }

@@ -6,13 +6,11 @@
 
 use serde::Serialize;
 
-use super::series::{Series, median, sorted};
+use super::values::{median, sorted};
 
 const BLOCKS: usize = 10;
 /// The share of a block's values that is left out at each end.
 const TRIMMED: f64 = 0.2;
-/// The share of the values that lie under the floor.
-const FASTEST: f64 = 0.05;
 /// In standard deviations: about 99.7% of intervals hold the true change.
 const CERTAINTY: f64 = 3.0;
 
@@ -22,17 +20,10 @@ pub(super) struct Shift {
     pub(super) change: f64,
     /// `None` with too few values.
     pub(super) bounds: Option<[f64; 2]>,
-    /// The change in the fastest values, which other threads disturb least.
-    #[serde(skip)]
-    pub(super) floor_change: f64,
-    /// The slowest block over the fastest, in the run where that is more.
-    #[serde(skip)]
-    pub(super) swing: f64,
 }
 
 impl Shift {
-    pub(super) fn new(runs: [&Series; 2]) -> Option<Self> {
-        let values = Series::comparable(runs);
+    pub(super) fn new(values: &[Vec<f64>; 2]) -> Option<Self> {
         let [before, after] = &values.each_ref().map(|values| sorted(block_levels(values)));
         let changes = before.iter().flat_map(|before| after.iter().map(move |after| after / before - 1.0));
         let changes = sorted(changes);
@@ -40,9 +31,7 @@ impl Shift {
         let rank = pairs / 2.0 - CERTAINTY * (pairs * (before.len() + after.len() + 1) as f64 / 12.0).sqrt();
         let change = median(&changes)?;
         let bounds = (rank >= 0.0).then(|| [changes[rank as usize], changes[changes.len() - 1 - rank as usize]]);
-        let floors = values.map(|values| sorted(values.iter().copied())[(values.len() as f64 * FASTEST) as usize]);
-        let swing = |levels: &[f64]| levels[levels.len() - 1] / levels[0];
-        Some(Self { change, bounds, floor_change: floors[1] / floors[0] - 1.0, swing: swing(before).max(swing(after)) })
+        Some(Self { change, bounds })
     }
 }
 

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use tickline_timeline::{Error, Sink, Slice, Timeline};
+use tickline_judge::{Work, is_prefill_name};
+use tickline_timeline::{Error, Interval, Sink, Slice, Timeline};
 
-use super::series::{Series, Work};
-use super::steps::{Contention, work_of};
+use super::functions::Profile;
+use super::values::{Conditions, Values};
 use crate::by_name::{ByName, SpanName};
+use crate::explain::{Reservoir, Window, samples_by_function};
 use crate::formatting::ms;
 use crate::report::Report;
 use crate::requests::{self, RequestRow, RequestSink};
 use crate::serving::Metric;
 use crate::step_join::WaitingSpans;
+use crate::usage::ThreadUsage;
 
 /// Of the report's rows, the longest in all.
 pub(super) const MAX_SPANS: usize = 1000;
@@ -23,23 +26,20 @@ pub(super) struct Measured {
     /// With the steps that sampling left out.
     pub(super) total_ms: f64,
     pub(super) p99_ms: f64,
-    /// Each value is a mean over a longer time.
-    pub(super) is_mean: bool,
     /// Empty for a span beyond `MAX_SPANS`.
-    pub(super) series: Series,
+    pub(super) values: Values,
 }
 
 /// One side of a [`Diff`](crate::Diff).
 pub struct Side {
     pub(super) spans: BTreeMap<SpanName, Measured>,
-    /// The two spans on the host with the most self time, other than futures.
-    pub(super) heaviest: Vec<SpanName>,
     pub(super) metrics: [Option<Measured>; METRICS.len()],
     pub(super) output_throughput: Option<f64>,
     /// The time in steps, or without steps in the longest span.
     pub(super) work_ms: f64,
-    /// The factor by which waits for the CPU lengthened its steps.
-    pub(super) stretch: f64,
+    /// The share of its steps' time in which they waited for a core.
+    pub(super) waited: f64,
+    pub(super) profile: Profile,
     pub(super) has_losses: bool,
     pub(super) serving_withheld: Option<&'static str>,
 }
@@ -51,46 +51,46 @@ impl Side {
             report,
             spans: ByName::new(&report.names, report.spans.iter().take(MAX_SPANS)),
             steps: WaitingSpans::new(),
-            contention: Contention::default(),
+            windows: Reservoir::default(),
+            step_count: 0,
+            step_ns: 0.0,
+            waited_ns: 0.0,
             metrics: Default::default(),
         };
         requests::walk(timeline, &mut sink, progress)?;
 
-        sink.steps.give_up(|(index, ns), _| sink.spans.items[index].1.add(ns, 0));
-        let mut series: BTreeMap<_, _> = sink.spans.items.into_iter().collect();
+        sink.steps.give_up(|(index, ns), _| sink.spans.items[index].1.add(ns, Conditions::default()));
+        let mut values: BTreeMap<_, _> = sink.spans.items.into_iter().collect();
         let rows = || report.spans.iter().filter(|row| !row.in_slow_steps && row.count > 0);
         let spans = rows().map(|row| {
             let share = row.share_of_steps.filter(|&share| share > 0.0 && !row.is_step).unwrap_or(1.0);
             let (name, p99_ms) = (SpanName::of(row), row.p99_ms.unwrap_or_default());
-            let series = series.remove(&name).unwrap_or_default();
-            (name, Measured { count: row.count, total_ms: row.total_ms / share, p99_ms, is_mean: false, series })
+            let values = values.remove(&name).unwrap_or_default();
+            (name, Measured { count: row.count, total_ms: row.total_ms / share, p99_ms, values })
         });
         let metric = |index: usize| {
             let serving = report.serving.as_ref()?;
             let metric = METRICS[index];
             let p99_ms = serving.figures(metric)?.percentiles[2];
-            let series = std::mem::take(&mut sink.metrics[index]);
+            let values = std::mem::take(&mut sink.metrics[index]);
             // A TPOT stands for all the gaps of its request.
             let total = serving.distribution(if metric == Metric::Tpot { Metric::Itl } else { metric });
             Some(Measured {
                 count: serving.distribution(metric).count(),
                 total_ms: ms(total.sum() as f64),
                 p99_ms,
-                is_mean: metric == Metric::Tpot,
-                series,
+                values,
             })
         };
         let in_steps = rows().filter(|row| row.is_step).map(|row| row.total_ms).reduce(|a, b| a + b);
-        let working = rows().filter(|row| !row.is_step && row.busy_ms.is_none() && !row.is_on_device);
-        let mut heaviest: Vec<_> = working.collect();
-        heaviest.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
+        let step_ms = ms(sink.step_ns - sink.waited_ns) / sink.step_count.max(1) as f64;
         Ok(Self {
-            heaviest: heaviest.into_iter().take(2).map(SpanName::of).collect(),
+            profile: Profile { functions: samples_by_function(timeline, sink.windows.items), step_ms },
             spans: spans.collect(),
             metrics: std::array::from_fn(metric),
             output_throughput: report.serving.as_ref().map(|serving| serving.seen_output_throughput),
             work_ms: in_steps.or(rows().next().map(|row| row.total_ms)).unwrap_or_default(),
-            stretch: sink.contention.stretch(),
+            waited: sink.waited_ns / sink.step_ns.max(1.0),
             has_losses: !report.lost.is_empty(),
             serving_withheld: report.serving_withheld,
         })
@@ -99,27 +99,61 @@ impl Side {
 
 struct Sampling<'a> {
     report: &'a Report,
-    spans: ByName<'a, Series>,
+    spans: ByName<'a, Values>,
     /// A span's place in `spans` and its length wait for its step.
-    steps: WaitingSpans<(usize, u64), Work>,
-    contention: Contention,
-    metrics: [Series; METRICS.len()],
+    steps: WaitingSpans<(usize, u64), Conditions>,
+    /// Of the steps that sampling chose.
+    windows: Reservoir<Window, 8192>,
+    step_count: u64,
+    step_ns: f64,
+    waited_ns: f64,
+    metrics: [Values; METRICS.len()],
+}
+
+impl Sampling<'_> {
+    /// The share of a step's time in which it waited for a core.
+    fn waited(&self, step: &Slice<'_>) -> f32 {
+        let (usage, length) = (ThreadUsage::from(step.usage), step.time.duration());
+        let ns = match usage.descheduled_ns(length) {
+            Some(ns) => ns as f64,
+            None => self.report.cpu_waits[step.process.index].within(step.time),
+        };
+        (ns / length.max(1) as f64).min(1.0) as f32
+    }
+
+    /// For a request, whose time is that of the steps that served it.
+    fn conditions_of(&self, time: Interval) -> Conditions {
+        let waited_ns = self.report.cpu_waits.iter().map(|waits| waits.within(time)).fold(0.0, f64::max);
+        Conditions { work: Work::default(), waited: (waited_ns / time.duration().max(1) as f64) as f32 }
+    }
 }
 
 impl Sink for Sampling<'_> {
     fn slice(&mut self, slice: &Slice<'_>) {
         let index = self.report.warmup.admits(slice).then(|| self.spans.index(slice)).flatten();
         let item = index.map(|index| (index, slice.time.duration()));
-        let mut count = |(index, ns): (usize, u64), work: Option<&Work>| {
-            self.spans.items[index].1.add(ns, work.copied().unwrap_or(0));
+        let own = slice.as_step().map(|(_, is_sampled)| {
+            let work = Work::new(slice.batch, is_prefill_name(slice.name()), slice.fields().skip(2));
+            (Conditions { work, waited: self.waited(slice) }, is_sampled)
+        });
+        let mut count = |(index, ns): (usize, u64), conditions: Option<&Conditions>| {
+            self.spans.items[index].1.add(ns, conditions.copied().unwrap_or_default());
         };
-        if slice.as_step().is_some() {
-            let work = work_of(slice);
-            if let Some(item) = item {
-                count(item, Some(&work));
-                self.contention.add(slice);
+        if let Some((conditions, is_sampled)) = own {
+            if let Some(item @ (_, ns)) = item {
+                count(item, Some(&conditions));
+                self.step_count += 1;
+                self.step_ns += ns as f64;
+                self.waited_ns += ns as f64 * f64::from(conditions.waited);
+                if is_sampled {
+                    self.windows.offer(|| Window {
+                        process: slice.process.index,
+                        thread: slice.thread,
+                        time: slice.time,
+                    });
+                }
             }
-            self.steps.add_step(slice, work, count);
+            self.steps.add_step(slice, conditions, count);
         } else if let Some(item) = item {
             self.steps.add_span(slice, item, count);
         }
@@ -131,12 +165,13 @@ impl RequestSink for Sampling<'_> {
 
     fn row(&mut self, row: RequestRow) {
         let Some(latencies) = self.report.latencies_of(&row) else { return };
-        for (series, metric) in self.metrics.iter_mut().zip(METRICS) {
+        let conditions = self.conditions_of(row.time);
+        for (values, metric) in self.metrics.iter_mut().zip(METRICS) {
             if let Some(ns) = metric.of(latencies) {
-                series.add(ns, 0);
+                values.add(ns, conditions);
             } else if metric == Metric::Itl {
                 for gap in row.output.gaps() {
-                    series.add(gap, 0);
+                    values.add(gap, conditions);
                 }
             }
         }

@@ -4,15 +4,21 @@ use std::fmt::{self, Display, Formatter};
 
 use anstyle::{AnsiColor, Style};
 
-use super::standard::Verdict;
+use super::verdict::Verdict;
 use super::{Diff, Figures, Row};
 use crate::formatting::{number, table};
+use crate::labels::place;
 
 const MAX_ROWS: usize = 50;
 
 impl Display for Diff {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "{}", self.headline())?;
+        for function in &self.functions {
+            let (before, after) = (number(function.before_ms), number(function.after_ms));
+            let place = place(&function.function, &function.location);
+            writeln!(out, "{} grew from {before} ms to {after} ms a step.", tickline_timeline::printable(&place))?;
+        }
         if !self.serving.is_empty() {
             write_rows(out, "Serving, ms", &self.serving)?;
         }
@@ -24,7 +30,7 @@ impl Display for Diff {
         }
         writeln!(
             out,
-            "\nSpans are compared at equal batch sizes. The effect is the time added, as a share of A's steps or requests."
+            "\nSpans are compared at equal work. The effect is the time added, as a share of A's steps or requests."
         )?;
         if self.spans.len() > MAX_ROWS {
             writeln!(out, "The table shows its first {MAX_ROWS} rows; --json gives all.")?;
@@ -39,10 +45,16 @@ impl Diff {
         let count = |verdict| Some(rows().filter(|row| row.verdict == verdict).count()).filter(|&count| count > 0);
         let changes = [Verdict::Slower, Verdict::Faster, Verdict::New, Verdict::Gone];
         let counts: Vec<_> = changes.iter().filter_map(|&it| Some(format!("{} {}", count(it)?, it.words()))).collect();
-        let summary = match counts.is_empty() {
-            true if self.can_judge() => "Nothing changed beyond noise.".to_owned(),
-            true => "There are too few values to tell a change from noise.".to_owned(),
-            false => format!("From A to B: {}.", counts.join(", ")),
+        let summary = match (counts.is_empty(), count(Verdict::Unclear)) {
+            (true, _) if !self.can_judge() => "There are too few values to tell a change from noise.".to_owned(),
+            (true, None) => "Nothing changed beyond noise.".to_owned(),
+            (true, Some(unclear)) => {
+                format!(
+                    "Cannot tell: in {unclear} of the rows, the runs vary too much or did different work. Record longer runs."
+                )
+            }
+            (false, None) => format!("From A to B: {}.", counts.join(", ")),
+            (false, Some(unclear)) => format!("From A to B: {}, and {unclear} that cannot be told.", counts.join(", ")),
         };
         match (self.fail_over, rows().filter(|row| row.fails).count()) {
             (Some(limit), failing @ 1..) => format!("{summary} Failed: {failing} over {}%.", (100.0 * limit) as f32),
@@ -58,7 +70,8 @@ impl Verdict {
             Self::Faster => "faster",
             Self::New => "new",
             Self::Gone => "gone",
-            Self::Machine => "likely the machine",
+            Self::Unclear => "cannot tell",
+            Self::Machine => "waits for the CPU",
             Self::Minor => "minor",
             Self::Noise => "within noise",
             Self::TooFew => "too few to tell",
@@ -69,7 +82,7 @@ impl Verdict {
         match self {
             Self::Slower => AnsiColor::Red.on_default(),
             Self::Faster => AnsiColor::Green.on_default(),
-            Self::New | Self::Gone => AnsiColor::Yellow.on_default(),
+            Self::New | Self::Gone | Self::Unclear => AnsiColor::Yellow.on_default(),
             Self::Machine | Self::Minor | Self::Noise | Self::TooFew => Style::new(),
         }
     }

@@ -5,9 +5,12 @@ use std::path::Path;
 
 use serde::Serialize;
 use tickline_format::{Frame, ThreadState};
-use tickline_timeline::{Process, Timeline};
+use tickline_timeline::{Interval, Process, Timeline};
 
 use crate::formatting::{ms, number};
+use crate::labels::Labels;
+use crate::names::NameId;
+use crate::series::Series;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +26,23 @@ pub(crate) enum Cause {
     Preempted,
     Prefill,
     Rank,
+    Hang,
+    BetweenSteps,
+    EventLoop,
+    Starved,
+    Slowdown,
+    Failures,
+    Unknown,
+}
+
+/// Why requests waited in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum QueueReason {
+    BatchFull,
+    KvCacheFull,
+    Prefills,
+    EngineStalled,
     Unknown,
 }
 
@@ -40,6 +60,12 @@ impl Cause {
             Self::Preempted => "preempted",
             Self::Prefill => "behind a prefill",
             Self::Rank => "waiting for another rank",
+            Self::Hang => "hanging",
+            Self::BetweenSteps => "between steps",
+            Self::EventLoop => "in a blocked event loop",
+            Self::Starved => "waiting for a core",
+            Self::Slowdown => "in a slowdown",
+            Self::Failures => "in failed requests",
             Self::Unknown => "of unknown cause",
         }
     }
@@ -48,7 +74,10 @@ impl Cause {
 #[derive(Serialize)]
 pub(crate) struct Finding {
     pub(crate) cause: Cause,
+    pub(crate) reason: Option<QueueReason>,
     pub(crate) span: Option<String>,
+    /// `FILE:LINE` of the span, or else of the step.
+    pub(crate) location: Option<String>,
     pub(crate) process: Option<String>,
     pub(crate) step: Option<u64>,
     pub(crate) request: Option<String>,
@@ -71,6 +100,9 @@ pub(crate) struct Finding {
     /// Innermost first.
     pub(crate) stack: Vec<FrameRow>,
     pub(crate) other_threads: Vec<ThreadRow>,
+    /// When its cases were, each with the nanoseconds that it lost.
+    #[serde(skip)]
+    pub(super) covers: Vec<(Interval, f64)>,
 }
 
 #[derive(Serialize)]
@@ -105,7 +137,9 @@ impl Finding {
         let causes_ms = [(cause, ms)].into();
         Self {
             cause,
+            reason: None,
             span: None,
+            location: None,
             process: None,
             step: None,
             request: None,
@@ -122,6 +156,7 @@ impl Finding {
             wait: None,
             stack: Vec::new(),
             other_threads: Vec::new(),
+            covers: Vec::new(),
         }
     }
 
@@ -131,32 +166,63 @@ impl Finding {
             parts.iter().filter(|(_, ns)| *ns > 0.0).map(|&(cause, ns)| (cause, ms(ns))).collect();
         Self { unexplained_ms: (self.ms - causes_ms.values().sum::<f64>()).max(0.0), causes_ms, ..self }
     }
+
+    /// Says where and when its one case was.
+    pub(super) fn at(self, process: usize, time: Interval, labels: &Labels<'_>) -> Self {
+        let covers = vec![(time, 1e6 * self.ms)];
+        Self { process: Some(labels.process(process)), time: Some(labels.time(time.start)), covers, ..self }
+    }
+
+    pub(super) fn set_span(&mut self, span: Option<NameId>, step: NameId, labels: &Labels<'_>) {
+        self.span = span.map(|span| labels.name(span));
+        self.location = Some(labels.names[span.unwrap_or(step)].location.clone()).filter(|it| !it.is_empty());
+    }
+
+    pub(super) fn is_wait_for_cpu(&self) -> bool {
+        let is_blocked = self.wait.is_some_and(ThreadState::is_blocked);
+        matches!(self.cause, Cause::OffCpu | Cause::Throttled | Cause::BetweenSteps | Cause::Unknown) && !is_blocked
+    }
+
+    /// What it has lost, over time.
+    pub(super) fn covered(&self) -> Series {
+        let (mut covers, mut series) = (self.covers.clone(), Series::default());
+        covers.sort_by_key(|(time, _)| time.end);
+        for (time, ns) in covers {
+            series.add(time, ns);
+        }
+        series
+    }
 }
 
-/// Makes one finding of the cases that are alike, each with what it is alike by, and tells of the worst.
-pub(super) fn merge<K: Ord>(cases: impl IntoIterator<Item = (K, Finding)>, what: &str) -> Vec<Finding> {
+/// Makes one finding of cases that are alike, which tells of the worst. `what` follows their count.
+pub(super) fn merge(cases: impl IntoIterator<Item = Finding>, what: &str) -> Option<Finding> {
     let mut cases = Vec::from_iter(cases);
-    cases.sort_by(|a, b| b.1.ms.total_cmp(&a.1.ms));
-    let mut merged = BTreeMap::<K, Finding>::new();
-    for (key, case) in cases {
+    // One that names code tells more than one that is a little worse.
+    let weight = |case: &Finding| {
+        (if case.cause == Cause::Slowdown { case.total_ms } else { case.ms })
+            * if case.stack.is_empty() { 1.0 } else { 2.0 }
+    };
+    let worst = (0..cases.len()).max_by(|&a, &b| weight(&cases[a]).total_cmp(&weight(&cases[b])))?;
+    let mut merged = cases.swap_remove(worst);
+    for case in cases {
+        merged.count += case.count;
+        merged.total_ms += case.total_ms;
+        merged.covers.extend(case.covers);
+    }
+    if merged.count > 1 {
         merged
-            .entry(key)
-            .and_modify(|worst| {
-                worst.count += 1;
-                worst.total_ms += case.ms;
-            })
-            .or_insert(case);
+            .evidence
+            .insert(0, format!("{} {what}, which cost {} in all.", merged.count, millis(1e6 * merged.total_ms)));
     }
-    let mut findings: Vec<_> = merged.into_values().collect();
-    for finding in findings.iter_mut().filter(|finding| finding.count > 1) {
-        let (count, total) = (finding.count, number(finding.total_ms));
-        finding.evidence.push(format!("At least {count} {what} were slow in this way, by {total} ms in all."));
-    }
-    findings
+    Some(merged)
 }
 
 pub(super) fn millis(ns: f64) -> String {
-    format!("{} ms", number(ms(ns)))
+    if ns < 2e9 { format!("{} ms", number(ms(ns))) } else { format!("{} s", number(ns / 1e9)) }
+}
+
+pub(super) fn count_of(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The command that exports `cut` of the processes that `picks` takes.

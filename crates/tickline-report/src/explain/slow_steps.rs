@@ -1,81 +1,115 @@
-//! Divides the excess of a step that stands out among spans and causes.
+//! Makes findings of the slow steps. Those that were slow alike become one.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tickline_format::ThreadState;
-use tickline_timeline::Interval;
 
-use super::finding::{Cause, Finding, command, merge, millis};
-use super::measures::overlap;
-use super::peers::{Peers, Slow};
-use super::stacks::{Diagnosis, Gathered};
-use super::stalls::Stalls;
-use crate::labels::Labels;
+use super::Known;
+use super::division::Division;
+use super::finding::{Cause, Finding, command, count_of, merge, millis};
+use super::judged::Slow;
+use super::measures::MIN_EXCESS_NS;
+use super::stacks::{Diagnosis, Subject, Window};
 use crate::names::NameId;
-use crate::ranks::Ranks;
 use crate::steps::Step;
-use crate::usage::ThreadUsage;
 
+/// One step is worth a finding if its excess is this share of its time, and so many standard deviations.
+const LARGE: (f64, f64) = (0.5, 6.0);
+/// The same for a step whose cause lies in the program, among steps that hardly vary.
+const CLEAR: (f64, f64) = (0.15, 12.0);
 /// Losing the core for less is a time slice or two, which happens on any shared machine.
-const MIN_DESCHEDULED_NS: f64 = 5e6;
+const MIN_DESCHEDULED_NS: f64 = 10e6;
+/// Milder steps are worth one if there are so many, and their excess is this share of the time of all steps of their name.
+const MANY: (u64, f64) = (10, 0.02);
 
-/// What is known of the whole run.
-pub(super) struct Known<'a> {
-    pub(super) peers: &'a Peers,
-    pub(super) stalls: &'a Stalls,
-    pub(super) ranks: &'a Ranks,
-    pub(super) labels: &'a Labels<'a>,
-    pub(super) samples: &'a Gathered,
+/// The name of the step, the cause, the span and the function.
+type Key = (NameId, Cause, Option<NameId>, Option<Arc<str>>);
+
+struct Case {
+    key: Key,
+    finding: Finding,
+    stands_out: bool,
 }
 
-/// `told` are the stalls that a request's finding has put down to a prefill.
-pub(super) fn findings(slow: &[Slow<'_>], told: &[Interval], known: &Known<'_>) -> Vec<Finding> {
-    let is_told = |slow: &&Slow<'_>| {
-        slow.step.is_prefill && told.iter().any(|&stall| 2 * overlap(stall, slow.step.time) > slow.step.time.duration())
-    };
+pub(super) fn subject(slow: &Slow, known: &Known<'_>) -> Subject {
+    let peers = known.gathered.judged.kind_of(&slow.step).peers.typical(&slow.step).windows.clone();
+    let usual_share = slow.expected.ns / slow.step.time.duration() as f64;
+    Subject { windows: vec![Window::of(&slow.step)], usual_share, peers }
+}
+
+pub(super) fn findings(slow: &[&Slow], known: &Known<'_>) -> Vec<Finding> {
     let straggler = |step: &Step| {
-        let straggle = known
-            .ranks
-            .worst
-            .iter()
-            .find(|it| (it.name, it.number) == (step.name, step.number) && it.process != step.process);
-        straggle.map(|straggle| straggle.process)
+        let is_other = |it: &&crate::ranks::Straggle| {
+            (it.name, it.number) == (step.name, step.number) && it.process != step.process
+        };
+        known.ranks.worst.iter().find(is_other).map(|straggle| straggle.process)
     };
     let is_slow_itself = |process, like: &Step| {
         slow.iter().any(|it| (it.step.process, it.step.name, it.step.number) == (process, like.name, like.number))
     };
-    let slow_steps: Vec<_> = slow.iter().filter(|slow| !is_told(slow)).collect();
-    let case = |(one, diagnosis): (&&Slow<'_>, Option<Rc<Diagnosis>>)| {
-        let straggler = straggler(one.step);
-        let finding = explain(one, straggler, diagnosis.as_deref(), known)?;
-        let function = diagnosis.as_deref().and_then(Diagnosis::culprit).map(|frame| frame.function.clone());
+    let mut cases = Vec::new();
+    for (one, diagnosis) in slow.iter().zip(diagnose(slow, known)) {
+        let division = divide(one, diagnosis.as_deref(), known);
+        let straggler = if division.cause.0 == Cause::Rank { straggler(&one.step) } else { None };
         // The rank that was waited for has a finding of its own, with the real cause.
-        let is_echo =
-            finding.cause == Cause::Rank && straggler.is_some_and(|process| is_slow_itself(process, one.step));
-        // It is chance which span has to wait for the GIL.
-        let span =
-            culprit(one).map(|(name, _)| name).filter(|&name| name != one.step.name && finding.cause != Cause::Gil);
-        (!is_echo).then_some(((one.step.name, finding.cause, span, function), finding))
+        if straggler.is_none_or(|process| !is_slow_itself(process, &one.step)) {
+            cases.push(explain(one, &division, straggler, diagnosis.as_deref(), known));
+        }
+    }
+    name_like_the_rest(&mut cases);
+
+    let mut groups = BTreeMap::<Key, Vec<Case>>::new();
+    for case in cases {
+        groups.entry(case.key.clone()).or_default().push(case);
+    }
+    let are_many = |name: NameId, cases: &[Case]| {
+        let kinds = known.gathered.judged.kinds.iter().filter(|((_, other), _)| *other == name);
+        let total_ms = kinds.map(|(_, kind)| kind.total_ns / 1e6).sum::<f64>();
+        cases.iter().map(|case| case.finding.count).sum::<u64>() >= MANY.0
+            && cases.iter().map(|case| case.finding.total_ms).sum::<f64>() >= MANY.1 * total_ms
     };
-    merge(slow_steps.iter().zip(diagnose(&slow_steps, known)).filter_map(case), "steps")
+    let (mut findings, mut rest) = (Vec::new(), BTreeMap::<NameId, Vec<Case>>::new());
+    for ((name, ..), cases) in groups {
+        if cases.iter().any(|case| case.stands_out) || are_many(name, &cases) {
+            findings.extend(merge(cases.into_iter().map(|case| case.finding), "steps were slow in this way"));
+        } else {
+            rest.entry(name).or_default().extend(cases);
+        }
+    }
+    for (_, cases) in rest.into_iter().filter(|(name, cases)| are_many(*name, cases)) {
+        findings.extend(merge(cases.into_iter().map(|case| case.finding), "steps were a little slow, in various ways"));
+    }
+    findings
+}
+
+fn divide(slow: &Slow, diagnosis: Option<&Diagnosis>, known: &Known<'_>) -> Division {
+    let (step, gathered) = (&slow.step, known.gathered);
+    let has_ranks = known.ranks.standings.contains_key(&(step.name, step.process));
+    Division::new(
+        slow,
+        &gathered.judged.kind_of(step).peers.typical(step),
+        &gathered.engines[step.process],
+        diagnosis,
+        has_ranks,
+    )
 }
 
 /// What the stacks say of each. The steps whose own name no code are taken together with those that were slow alike.
-fn diagnose(slow: &[&Slow<'_>], known: &Known<'_>) -> Vec<Option<Rc<Diagnosis>>> {
-    let mut diagnoses: Vec<_> = slow.iter().map(|one| Diagnosis::new(&[one], known.samples).map(Rc::new)).collect();
+fn diagnose(slow: &[&Slow], known: &Known<'_>) -> Vec<Option<Rc<Diagnosis>>> {
+    let subjects: Vec<_> = slow.iter().map(|one| subject(one, known)).collect();
+    let mut diagnoses: Vec<_> = subjects.iter().map(|one| Diagnosis::new(&[one], known.samples).map(Rc::new)).collect();
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (index, one) in slow.iter().enumerate() {
         if diagnoses[index].as_deref().and_then(Diagnosis::culprit).is_none() {
-            let cause = divide(one, None, known).into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(cause, _)| cause);
-            let is_blocked = one.excess_of(|step| step.usage.voluntary_switches).is_some_and(|more| more > 0.0);
-            let span = culprit(one).map(|(name, _)| name);
-            alike.entry((one.step.process, one.step.name, cause, is_blocked, span)).or_default().push(index);
+            alike.entry(divide(one, None, known).likeness(one)).or_default().push(index);
         }
     }
     for indices in alike.into_values().filter(|indices| indices.len() > 1) {
-        let steps: Vec<_> = indices.iter().map(|&index| slow[index]).collect();
-        if let Some(common) = Diagnosis::new(&steps, known.samples).filter(|it| it.culprit().is_some()).map(Rc::new) {
+        let together: Vec<_> = indices.iter().map(|&index| &subjects[index]).collect();
+        if let Some(common) = Diagnosis::new(&together, known.samples).filter(|it| it.culprit().is_some()).map(Rc::new)
+        {
             for index in indices {
                 diagnoses[index] = Some(Rc::clone(&common));
             }
@@ -84,160 +118,119 @@ fn diagnose(slow: &[&Slow<'_>], known: &Known<'_>) -> Vec<Option<Rc<Diagnosis>>>
     diagnoses
 }
 
-/// The span with the most excess, and that excess. The step's own time includes its waits for workers, so it gives way.
-fn culprit(slow: &Slow<'_>) -> Option<(NameId, f64)> {
-    let excess =
-        |&(name, _): &(NameId, u64)| Some((name, slow.excess_of(|step| step.has_inside.then(|| step.part(name)))?));
-    let weight = |&(name, ns): &(NameId, f64)| if name == slow.step.name { 0.8 * ns } else { ns };
-    slow.step
-        .parts
-        .iter()
-        .filter_map(excess)
-        .max_by(|a, b| weight(a).total_cmp(&weight(b)))
-        .filter(|&(_, ns)| ns > 0.25 * slow.excess_ns())
+/// A step with too few samples goes with those that are like it in all else, and about as slow.
+fn name_like_the_rest(cases: &mut [Case]) {
+    let mut named = BTreeMap::<Key, (Arc<str>, f64)>::new();
+    for Case { key: (name, cause, span, function), finding, .. } in cases.iter() {
+        if let Some(function) = function {
+            let mildest = named.entry((*name, *cause, *span, None)).or_insert((Arc::clone(function), f64::MAX));
+            if finding.ms < mildest.1 {
+                *mildest = (Arc::clone(function), finding.ms);
+            }
+        }
+    }
+    for case in cases {
+        if let Some((function, _)) =
+            named.get(&case.key).filter(|(_, ms)| (ms / 2.0..2.0 * ms).contains(&case.finding.ms))
+        {
+            case.key.3 = Some(Arc::clone(function));
+        }
+    }
 }
 
-/// Causes that have spans of their own come first, as the thread's CPU time cannot tell them from the rest.
-fn divide(
-    slow: &Slow<'_>,
-    diagnosis: Option<&Diagnosis>,
-    Known { peers, stalls, ranks, labels, .. }: &Known<'_>,
-) -> Vec<(Cause, f64)> {
-    let mut left = slow.excess_ns();
-    let mut take = |cause, ns: Option<f64>| {
-        let ns = ns.unwrap_or(0.0).clamp(0.0, left);
-        left -= ns;
-        (cause, ns)
+/// What the step spent its excess on.
+fn activity(slow: &Slow, division: &Division, diagnosis: Option<&Diagnosis>, straggler: Option<String>) -> String {
+    let wait = diagnosis.and_then(Diagnosis::wait).filter(|&wait| wait != ThreadState::Blocked);
+    let words = match (division.cause.0, wait) {
+        (Cause::Compiling, _) => {
+            return format!("compiling with {}", diagnosis.and_then(|it| it.compiler).unwrap_or_default());
+        }
+        (Cause::Prefill, _) => {
+            let (tokens, decodes) =
+                (slow.step.amount.prefill_tokens, count_of(slow.step.batch.decoding.into(), "decode"));
+            return format!("on a prefill of {tokens} tokens, which stalled {decodes}");
+        }
+        (Cause::Rank, _) => {
+            return format!("waiting for another rank{}", straggler.map_or(String::new(), |it| format!(", {it}")));
+        }
+        (Cause::OffCpu, Some(ThreadState::Descheduled)) => "off the CPU, descheduled",
+        (Cause::OffCpu, Some(wait)) => return format!("off the CPU, {}", wait.words()),
+        (Cause::OffCpu, None) => match (division.has_blocked, division.was_descheduled) {
+            _ if division.has_major_faults => "off the CPU, with page faults that went to the disk",
+            (false, true) => "off the CPU, descheduled",
+            (true, false) => "off the CPU, blocked on a lock, a sleep, I/O or another thread",
+            _ => "off the CPU",
+        },
+        (Cause::GarbageCollection, _) => "in a Python garbage collection",
+        (Cause::Throttled, _) => "off the CPU, throttled by its cgroup's limit",
+        (Cause::Unknown, _) => "more",
+        (cause, _) => cause.words(),
     };
-    if slow.is_for_prefill {
-        return vec![take(Cause::Prefill, Some(f64::MAX))];
-    }
-    if diagnosis.is_some_and(|diagnosis| diagnosis.compiler.is_some()) {
-        return vec![take(Cause::Compiling, Some(f64::MAX))];
-    }
-    let inside = |figure: fn(&Step) -> u64| slow.excess_of(|step| step.has_inside.then(|| figure(step)));
-    let collecting = take(
-        Cause::GarbageCollection,
-        slow.excess_of(|step| Some(stalls.collecting_ns(labels.pid(step.process), step.time))),
-    );
-    let device = take(Cause::Device, inside(|step| step.device_wait_ns));
-    // A name alone does not show that there is another rank.
-    let has_ranks = ranks.standings.contains_key(&(slow.step.name, slow.step.process));
-    let rank = take(Cause::Rank, inside(|step| step.others_wait_ns).filter(|_| has_ranks));
-    let off_cpu = slow.excess_of(|step| Some(step.time.duration().saturating_sub(step.usage.cpu_ns?)));
-    let is_throttled = off_cpu.is_some_and(|ns| peers.throttled_ns(slow.step) >= ns / 2.0);
-    let off_cpu_cause = match diagnosis.and_then(Diagnosis::wait) {
-        Some(ThreadState::Gil) => Cause::Gil,
-        wait if is_throttled && wait.is_none_or(|wait| !wait.is_blocked()) => Cause::Throttled,
-        _ => Cause::OffCpu,
-    };
-    let off_cpu = take(off_cpu_cause, off_cpu.map(|ns| ns - device.1 - rank.1));
-    let computing = take(Cause::Computing, slow.excess_of(|step| step.usage.cpu_ns).map(|ns| ns - collecting.1));
-    vec![collecting, device, rank, off_cpu, computing]
+    words.to_owned()
 }
 
 fn explain(
-    slow: &Slow<'_>,
+    slow: &Slow,
+    division: &Division,
     straggler: Option<usize>,
     diagnosis: Option<&Diagnosis>,
     known @ Known { labels, .. }: &Known<'_>,
-) -> Option<Finding> {
-    let (step, excess, parts) = (slow.step, slow.excess_ns(), divide(slow, diagnosis, known));
-    let largest = parts.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1));
-    let (cause, ns) = largest.filter(|&(_, ns)| ns > excess / 3.0).unwrap_or((Cause::Unknown, excess));
-    let has_more =
-        |count: fn(ThreadUsage) -> Option<u64>| slow.excess_of(|step| count(step.usage)).is_some_and(|more| more > 0.0);
-    let is_descheduled = cause == Cause::OffCpu && has_more(|usage| usage.involuntary_switches);
-    let is_blocked = cause == Cause::OffCpu && has_more(|usage| usage.voluntary_switches);
-    if cause == Cause::OffCpu && !is_blocked && excess < MIN_DESCHEDULED_NS {
-        return None;
-    }
+) -> Case {
+    let (step, excess, (cause, ns)) = (&slow.step, slow.excess_ns(), division.cause);
     let wait = diagnosis.and_then(Diagnosis::wait).filter(|&wait| wait != ThreadState::Blocked);
-    let what = match cause {
-        Cause::Compiling => format!("compiling with {}", diagnosis.and_then(|it| it.compiler).unwrap_or_default()),
-        Cause::Gil => cause.words().to_owned(),
-        Cause::OffCpu if wait == Some(ThreadState::Descheduled) => "off the CPU, descheduled".to_owned(),
-        Cause::OffCpu if wait.is_some() => format!("off the CPU, {}", wait.unwrap_or_default().words()),
-        Cause::Computing => "computing".to_owned(),
-        Cause::Device => "waiting for the device".to_owned(),
-        Cause::GarbageCollection => "in a Python garbage collection".to_owned(),
-        Cause::Throttled => "off the CPU, throttled by its cgroup's limit".to_owned(),
-        Cause::OffCpu if has_more(|usage| usage.major_faults) => {
-            "off the CPU, with page faults that went to the disk".to_owned()
-        }
-        Cause::OffCpu if is_descheduled && !is_blocked => "off the CPU, descheduled".to_owned(),
-        Cause::OffCpu if is_blocked && !is_descheduled => {
-            "off the CPU, blocked on a lock, a sleep, I/O or another thread".to_owned()
-        }
-        Cause::OffCpu => "off the CPU".to_owned(),
-        Cause::Prefill => format!(
-            "on a prefill of {} tokens, which stalled {} decodes",
-            step.batch.prefill_tokens, step.batch.decoding
-        ),
-        Cause::Rank => format!(
-            "waiting for another rank{}",
-            straggler.map_or(String::new(), |it| format!(", {}", labels.process(it)))
-        ),
-        _ => "more".to_owned(),
-    };
-    let culprit = culprit(slow);
-    let span = culprit.filter(|&(name, _)| name != step.name).map(|(name, _)| labels.name(name));
+    let is_machine = cause == Cause::Throttled
+        || (cause == Cause::OffCpu && !wait.map_or(division.has_blocked, ThreadState::is_blocked));
     // What a thread was running says nothing of why it lost its core, and a collection starts wherever it happens to be.
-    let is_code_to_blame = !matches!(cause, Cause::Throttled | Cause::GarbageCollection | Cause::Prefill)
-        && (cause == Cause::Gil) == (wait == Some(ThreadState::Gil))
-        && (cause != Cause::OffCpu || wait.map_or(is_blocked, ThreadState::is_blocked));
-    let code = diagnosis.filter(|_| is_code_to_blame).and_then(Diagnosis::place);
-    let place = match (&span, culprit) {
+    let is_code_to_blame = !is_machine
+        && !matches!(cause, Cause::GarbageCollection | Cause::Prefill)
+        && (cause == Cause::Gil) == (wait == Some(ThreadState::Gil));
+    let blamed = diagnosis.filter(|_| is_code_to_blame);
+    let span = division.span.map(|(name, _)| name).filter(|&name| name != step.name);
+    let place = match (blamed.and_then(Diagnosis::place), span) {
         _ if cause == Cause::GarbageCollection => String::new(),
-        (Some(span), _) if code.is_some() && cause != Cause::Gil => {
-            format!("{}, inside `{span}`", code.unwrap_or_default())
-        }
-        _ if code.is_some() => code.unwrap_or_default(),
-        (Some(span), _) => format!(", in `{span}`"),
-        (None, Some(_)) if step.parts.len() > 1 => ", outside its spans".to_owned(),
-        _ => String::new(),
+        (Some(code), Some(span)) if cause != Cause::Gil => format!("{code}, inside {}", labels.span(span)),
+        (Some(code), _) => code,
+        (None, Some(span)) => format!(", in {}", labels.span(span)),
+        (None, None) if division.span.is_some() && step.parts.len() > 1 => ", outside its spans".to_owned(),
+        (None, None) => String::new(),
     };
-    let (name, process) = (labels.name(step.name), labels.process(step.process));
-    let of = if labels.timeline.process_count() > 1 { format!(" of {process}") } else { String::new() };
-    let (took, typical) = (millis(step.time.duration() as f64), millis(slow.typical_ns));
     let text = format!(
-        "Step `{name}` {}{of} took {took} instead of {typical}: it spent {} {what}{place}.{}",
+        "At {}, step `{}` {}{} took {} instead of {}: it spent {} {}{place}.{}",
+        labels.clock(step.time.start),
+        labels.name(step.name),
         step.number,
+        labels.of_process(step.process),
+        millis(step.time.duration() as f64),
+        millis(slow.expected.ns),
         millis(ns),
+        activity(slow, division, diagnosis, straggler.map(|process| labels.process(process))),
         diagnosis.filter(|_| cause == Cause::OffCpu).and_then(Diagnosis::suspect).unwrap_or_default()
     );
-
-    let size =
-        if step.batch.size > 0 { format!(" with a batch of about {} or more", step.batch.size) } else { String::new() };
-    let lacking = if slow.is_for_prefill { " and no prompt" } else { "" };
-    let mut evidence = vec![format!("Typical is the median of {} `{name}` steps{size}{lacking}.", slow.peers.len())];
-    evidence.extend(culprit.zip(span.as_ref()).map(|((name, more), span)| {
-        let own = step.part(name) as f64;
-        format!("`{span}` took {} itself instead of {}.", millis(own), millis(own - more))
-    }));
-    let ThreadUsage { cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults } = step.usage;
-    evidence.push(match [cpu_ns, voluntary_switches, involuntary_switches, minor_faults, major_faults] {
-        [Some(cpu), Some(voluntary), Some(involuntary), Some(minor), Some(major)] => format!(
-            "Its thread had {} of CPU, {voluntary} voluntary and {involuntary} involuntary switches, and {minor} minor and {major} major faults.",
-            millis(cpu.min(step.time.duration()) as f64)
-        ),
-        [Some(cpu), ..] => format!("Its thread had {} of CPU.", millis(cpu.min(step.time.duration()) as f64)),
-        _ => "Its thread's CPU time was not measured.".to_owned(),
-    });
-    if !step.has_inside {
-        evidence.push("Sampling left its spans out; TICKLINE_SLOW=auto would keep them.".to_owned());
-    }
     let pid = labels.pid(step.process);
-    let command = command(
-        labels.timeline,
-        |it| it.run == step.run && (cause == Cause::Rank || it.pid == pid),
-        &format!("--steps {}", step.number),
-    );
-    let finding = Finding::new(cause, excess, text, command).divided(&parts);
-    let time = Some(labels.time(step.time.start));
-    let mut finding = Finding { span, process: Some(process), step: Some(step.number), time, evidence, ..finding };
+    let picks = |it: &tickline_timeline::Process| it.run == step.run && (cause == Cause::Rank || it.pid == pid);
+    let command = command(labels.timeline, picks, &format!("--steps {}", step.number));
+    let mut finding =
+        Finding::new(cause, excess, text, command).divided(&division.parts).at(step.process, step.time, labels);
+    finding.set_span(span, step.name, labels);
+    finding.step = Some(step.number);
+    finding.count += slow.others.0;
+    finding.total_ms += slow.others.1 / 1e6;
     if let Some(diagnosis) = diagnosis {
-        diagnosis.add_to(&mut finding);
+        diagnosis.add_to(&mut finding, is_code_to_blame);
     }
-    Some(finding)
+    if !step.has_inside && !slow.is_for_prefill && !known.gathered.judged.has_kept_steps {
+        finding.evidence.push("Sampling left its spans out; TICKLINE_SLOW=auto would keep them.".to_owned());
+    }
+
+    let exceeds =
+        |(share, deviations): (f64, f64)| excess >= (share * slow.expected.ns).max(deviations * slow.expected.noise_ns);
+    let stands_out = match cause {
+        _ if is_machine => excess >= MIN_DESCHEDULED_NS && exceeds(LARGE),
+        Cause::Unknown | Cause::Rank => excess >= MIN_EXCESS_NS && exceeds(LARGE),
+        _ => excess >= MIN_EXCESS_NS && (exceeds(LARGE) || exceeds(CLEAR)),
+    };
+    // It is chance which span has to wait for the GIL, or for a core.
+    let span = span.filter(|_| !matches!(cause, Cause::Gil | Cause::GarbageCollection | Cause::Throttled));
+    let function = blamed.and_then(Diagnosis::culprit).map(|frame| Arc::clone(&frame.function));
+    Case { key: (step.name, cause, span, function), finding, stands_out }
 }

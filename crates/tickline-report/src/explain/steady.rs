@@ -1,8 +1,8 @@
 //! What costs time in most steps, and so stands out in none.
 
 use super::finding::{Cause, Finding, command, millis};
+use super::judged::Judged;
 use super::measures::median;
-use super::peers::Peers;
 use crate::formatting::ms;
 use crate::labels::Labels;
 use crate::ranks::Ranks;
@@ -18,7 +18,7 @@ const MIN_LEAD_SHARE: f64 = 0.2;
 const MIN_LEAD_NS: f64 = 500e3;
 
 /// Spans that take their time beside the device's earlier work. Those around them have that time too, but not as their own.
-pub(super) fn device_waits(spans: &[Row], peers: &Peers, labels: &Labels<'_>) -> Vec<Finding> {
+pub(super) fn device_waits(spans: &[Row], judged: &Judged, labels: &Labels<'_>) -> Vec<Finding> {
     let longest = spans.iter().map(|row| row.total_ms).fold(0.0, f64::max);
     let finding = |row: &Row| {
         let (wait, work) =
@@ -33,7 +33,7 @@ pub(super) fn device_waits(spans: &[Row], peers: &Peers, labels: &Labels<'_>) ->
             millis(each),
             millis(whole)
         );
-        let example = peers.sample().find(|step| step.device_wait_ns > 0);
+        let example = judged.sample().find(|step| step.device_wait_ns > 0);
         let cut = example.map_or("--to 1s".to_owned(), |step| format!("--steps {}", step.number));
         let command =
             command(labels.timeline, |it| example.is_none_or(|step| it.pid == labels.pid(step.process)), &cut);
@@ -53,7 +53,7 @@ pub(super) fn device_waits(spans: &[Row], peers: &Peers, labels: &Labels<'_>) ->
     spans.iter().filter_map(finding).collect()
 }
 
-pub(super) fn slow_ranks(ranks: &mut Ranks, peers: &Peers, labels: &Labels<'_>) -> Vec<Finding> {
+pub(super) fn slow_ranks(ranks: &mut Ranks, judged: &Judged, labels: &Labels<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (&(name, process), standing) in &mut ranks.standings {
         let [lead, others, wait] = [&mut standing.leads, &mut standing.others_ns, &mut standing.others_wait_ns]
@@ -66,7 +66,7 @@ pub(super) fn slow_ranks(ranks: &mut Ranks, peers: &Peers, labels: &Labels<'_>) 
             continue;
         }
         let (own, rest): (Vec<&Step>, Vec<&Step>) =
-            peers.sample().filter(|step| step.name == name).partition(|step| step.process == process);
+            judged.sample().filter(|step| step.name == name).partition(|step| step.process == process);
         let typical = |steps: &[&Step], part| median(steps.iter().map(|step| step.part(part) as f64)).unwrap_or(0.0);
         let parts = own.iter().take(1).flat_map(|step| &step.parts).filter(|&&(part, _)| part != name);
         let culprit = parts

@@ -27,7 +27,7 @@ impl Group {
         } else if name.starts_with("requests ") || ["queue", "waiting", "running"].iter().any(|it| name.starts_with(it))
         {
             Self::Queues
-        } else if matches!(SystemSample::of(sample), Some(SystemSample::RunQueueWait)) {
+        } else if matches!(SystemSample::of(sample), Some(SystemSample::RunQueueWait { .. })) {
             Self::CpuWaits
         } else {
             Self::Other

@@ -52,7 +52,12 @@ impl<S: RequestSink> Sink for Joining<'_, S> {
     }
 
     fn request(&mut self, request: &Served<'_>) {
+        self.sink.request(request);
         self.requests.end(request, |row| self.sink.row(row));
+    }
+
+    fn stall(&mut self, process: &Process, stall: &tickline_format::Stall, time: tickline_timeline::Interval) {
+        self.sink.stall(process, stall, time);
     }
 
     fn checkpoint(&mut self, now: u64) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tickline_format::fields::Value;
-use tickline_format::{LossCause, Record, RequestEvent, SampleTimes, StackRecord};
+use tickline_format::{LossCause, Record, RequestEvent, SampleTimes, StackRecord, StallKind};
 
 use super::omissions::Omitted;
 use super::slice_builder::Derived;
@@ -168,7 +168,7 @@ impl State {
                 if matches!(to, LostTo::RingsFull | LostTo::WriteFailed) {
                     self.requests.spoil(time);
                 }
-                self.lose(Lost { to, events: loss.events, details: loss.details }, time, sink);
+                self.lose(Lost { to, events: loss.events, details: loss.details, since: time.start }, time, sink);
             }
             Record::Usage(span, usage) => self.open.details_mut(self.find(span)?).usage = Some(usage),
             Record::Verdict { span, is_slow, is_kept } => {
@@ -178,6 +178,14 @@ impl State {
             }
             Record::Incident { cause, since } => {
                 self.builder.note(Derived::Incident, &[Value::Text(cause)], self.until(since, at), sink)
+            }
+            Record::Stall(stall) => {
+                let time = self.until(stall.since, at);
+                // The others are marked as incidents.
+                if stall.kind == StallKind::EventLoop {
+                    self.builder.note(Derived::BlockedLoop, &[Value::Unsigned(stall.tid.into())], time, sink);
+                }
+                sink.stall(&self.builder.process, &stall, time);
             }
             Record::Paused { since } => {
                 self.requests.spoil(self.until(since, at));

@@ -23,6 +23,7 @@ pub(super) enum Derived {
     FirstToken,
     Device,
     Stack,
+    BlockedLoop,
 }
 
 /// By `Derived`: the name unless it is the first value, the domain, and the keys.
@@ -36,6 +37,7 @@ const DERIVED: &[(Option<&str>, &str, &[&str])] = &[
     (Some("first token"), "request.token", &[]),
     (None, "device", &["launch_delay_us", "error_us", "flag"]),
     (None, STACK_DOMAIN, &["source", "samples", "holds_gil"]),
+    (Some("event loop blocked"), "tickline", &["tid"]),
 ];
 
 pub(super) struct SliceBuilder {

@@ -4,6 +4,7 @@ use tickline_format::SiteKind;
 pub use tickline_format::fields::Value;
 use tickline_format::fields::{self, MAX_RECORD_BYTES, MAX_TEXT_BYTES};
 
+pub use super::event_loop::timer_was_late;
 use super::future::FutureSpan;
 use super::request::{Member, record_members};
 use super::span::Span;

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use tickline_format::fields::Value;
 
+use super::event_loop;
 use super::span::{Span, finish_task};
 use super::step::{Step, StepCount, StepHandle};
 use crate::COMPILED_IN;
@@ -100,7 +101,7 @@ impl FutureSpan {
         }
         let polling = Polling::begin(self);
         let poll = future.poll(context);
-        ManuallyDrop::new(polling).end(poll.is_ready());
+        ManuallyDrop::new(polling).end(Resumed::by_runtime(&poll));
         poll
     }
 
@@ -114,7 +115,7 @@ impl FutureSpan {
         let outer_began_at = local().body_began_at.replace(0);
         let first = FirstPoll { polling: ManuallyDrop::new(Polling::begin(self)), outer_began_at };
         let poll = future.poll(context);
-        ManuallyDrop::new(first).end(poll.is_ready());
+        ManuallyDrop::new(first).end(Resumed::by_runtime(&poll));
         poll
     }
 
@@ -174,6 +175,21 @@ impl Drop for FutureSpan {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Resumed {
+    Ready,
+    Pending,
+    /// It is another language's, or it panicked.
+    Otherwise,
+}
+
+impl Resumed {
+    #[inline(always)]
+    fn by_runtime<T>(poll: &Poll<T>) -> Self {
+        if poll.is_ready() { Self::Ready } else { Self::Pending }
+    }
+}
+
 /// Lends the thread to a future.
 struct Polling<'a> {
     span: &'a mut FutureSpan,
@@ -205,7 +221,7 @@ impl<'a> Polling<'a> {
     }
 
     #[inline(always)]
-    fn end(&mut self, is_ready: bool) {
+    fn end(&mut self, resumed: Resumed) {
         let (local, span) = (local(), &mut *self.span);
         if local.scope_changes.get() != self.scope_changes {
             // A step guard that is held across `.await` leaves the thread with its future, until it is dropped.
@@ -218,8 +234,12 @@ impl<'a> Polling<'a> {
         if span.id != 0 {
             local.set_task(self.outer_task);
             let now = clock::ticks();
-            span.busy += now.saturating_sub(self.since);
-            if is_ready {
+            let length = now.saturating_sub(self.since);
+            span.busy += length;
+            if resumed != Resumed::Otherwise && length > event_loop::blocked_ticks() {
+                event_loop::record_blocked(self.since, now, span.id);
+            }
+            if resumed == Resumed::Ready {
                 finish_task(std::mem::take(&mut span.id), now, span.busy, false);
                 span.count = StepCount(0);
             }
@@ -231,7 +251,7 @@ impl<'a> Polling<'a> {
 impl Drop for Polling<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.end(false);
+        self.end(Resumed::Otherwise);
     }
 }
 
@@ -242,19 +262,19 @@ struct FirstPoll<'a> {
 
 impl FirstPoll<'_> {
     #[inline(always)]
-    fn end(&mut self, is_ready: bool) {
+    fn end(&mut self, resumed: Resumed) {
         let (local, polling) = (local(), &mut *self.polling);
         polling.since = local.body_began_at.replace(self.outer_began_at);
         if polling.since != 0 {
             (polling.span.id, polling.span.busy) = (local.task(), 0);
         }
-        polling.end(is_ready);
+        polling.end(resumed);
     }
 }
 
 /// Reached only if the poll panics.
 impl Drop for FirstPoll<'_> {
     fn drop(&mut self) {
-        self.end(false);
+        self.end(Resumed::Otherwise);
     }
 }

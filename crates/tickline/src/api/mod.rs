@@ -8,6 +8,7 @@ pub(crate) mod capture;
 pub(crate) mod coroutine;
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 pub(crate) mod device;
+pub(crate) mod event_loop;
 pub(crate) mod field;
 pub(crate) mod future;
 pub(crate) mod gate;

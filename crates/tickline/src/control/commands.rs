@@ -3,7 +3,7 @@
 #![allow(missing_docs, reason = "shared with the command only")]
 
 use serde::{Deserialize, Serialize};
-use tickline_format::ThreadStack;
+use tickline_format::{Stall, ThreadStack};
 
 #[derive(Serialize, Deserialize)]
 pub enum Command {
@@ -53,7 +53,18 @@ pub struct CaptureStatus {
     /// Causes of incidents that were marked in the recording, and not saved apart.
     pub incidents_not_saved: u64,
     pub unavailable: Vec<String>,
+    pub stall: Option<StallStatus>,
+    /// The number of the step that ended last.
+    pub last_step: Option<u64>,
     pub threads: Vec<ThreadStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StallStatus {
+    /// How long it has lasted.
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub stall: Stall,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -79,6 +79,9 @@ pub(crate) struct SlowRules {
 }
 
 impl SlowRules {
+    /// The names that stand for a request's time to its first chunk, and between two chunks.
+    pub(crate) const LATENCIES: [&str; 2] = ["ttft", "itl"];
+
     #[inline]
     pub(crate) fn any(&self) -> bool {
         self.auto || !self.named.is_empty()

@@ -126,7 +126,7 @@ pub(super) static SETTINGS: &[Setting] = &[
         variable: "TICKLINE_SLOW",
         key: "slow",
         default: None,
-        help: "Saves an incident for a slow span or step: `decode>20ms`, several with commas, or `auto`. It turns recording on unless `enable` is given.",
+        help: "Saves an incident for a slow span, step or request: `auto`, or limits such as `decode>20ms`, `ttft>2s` and `itl>200ms`, several with commas. It turns recording on unless `enable` is given.",
         apply: into!(slow, slow_rules),
     },
     Setting {

@@ -15,13 +15,14 @@ use super::incident_queue::{AFTERMATH_NS, IncidentQueue, Pending, Progress};
 use super::merge::{Merger, Output};
 use super::open_spans::Origin;
 use super::stacks::{SamplerThread, StackRecorder};
+use super::stalls::Stalls;
 use super::tail_sampling::TailSampler;
 use super::thread::Thread;
 use super::translate::Translator;
 use super::usage::{UsageTracks, Waits};
 use super::watchdog::Cause;
 use super::{checkpoint, status};
-use crate::control::commands::CaptureStatus;
+use crate::control::commands::{CaptureStatus, StallStatus};
 use crate::control::config::Config;
 use crate::control::environment::RUN_VARIABLE;
 use crate::control::settings::Settings;
@@ -49,6 +50,7 @@ pub(super) struct Capture {
     pub(super) usage: UsageTracks,
     waits: Waits,
     stacks: StackRecorder,
+    stalls: Stalls,
     recorder: &'static Recorder,
     rings: &'static Rings,
     config: Arc<Config>,
@@ -114,6 +116,7 @@ impl Capture {
             usage: UsageTracks::default(),
             waits,
             stacks: StackRecorder::new(stack_sampler),
+            stalls: Stalls::default(),
             recorder,
             rings,
             config,
@@ -168,6 +171,7 @@ impl Capture {
     /// While recording is off the layer is silent, so the spans of `tracing` that are open now would never be closed.
     fn pause(&mut self, at: Reading, merger: &mut Merger) {
         self.paused_at = Some(at);
+        self.sampler.translator.watchdog.progress.forget_requests();
         merger.write_closes(self, true);
         let tasks = self.sampler.translator.tasks.iter().filter(|task| task.origin == Origin::Tracing);
         let mut open: Vec<_> = tasks.map(|task| (task.started, task.span.id)).collect();
@@ -185,10 +189,19 @@ impl Capture {
     pub(super) fn round(&mut self, merger: &mut Merger, until: Reading) {
         self.begin_round(until);
         // Before the round's records, so that a reader knows which of them a loss may have spoilt.
+        let mut has_lost_events = false;
         for loss in self.rings.take_losses(until.ticks) {
+            has_lost_events |= loss.events > 0;
             self.chunk().lose(loss, until.ticks);
         }
         merger.drain(&self.rings.pool, self, until.ticks);
+        if has_lost_events {
+            self.sampler.translator.watchdog.progress.forget_requests();
+        }
+        if self.paused_at.is_none() && self.stalls.check(&mut self.sampler.translator, &merger.threads, until.ticks) {
+            // Its open spans say where it stands.
+            self.sampler.keep_open_steps();
+        }
         self.end_round(&mut merger.threads);
     }
 
@@ -217,6 +230,7 @@ impl Capture {
         let limits = &mut self.sampler.translator.watchdog.limits;
         limits.ticks_in_ns = ticks_in_ns;
         limits.follow(&self.config.settings.slow);
+        self.sampler.translator.watchdog.latency_limits = limits.any().then(|| limits.of_latencies());
         self.sampler.translator.stack_windows.set_rate(ticks_in_ns);
         self.sampler.follow_limits();
         if reading.monotonic_ns >= self.rate_marks[1].0 + RATE_WINDOW_NS {
@@ -412,6 +426,8 @@ impl Capture {
 
     pub(super) fn status(&self, threads: &[Thread]) -> CaptureStatus {
         let (since_ns, events_then) = self.rate_marks[0];
+        let watchdog = &self.sampler.translator.watchdog;
+        let seconds_since = |ticks| watchdog.limits.ms(self.reading.ticks.saturating_sub(ticks)) / 1e3;
         CaptureStatus {
             folder: self.store.path.to_string_lossy().into_owned(),
             seconds: self.since_origin(self.reading.ticks) as f64 / 1e9,
@@ -424,6 +440,11 @@ impl Capture {
             failure: self.store.failure.clone(),
             incidents_not_saved: self.unsaved_incidents.count.load(Relaxed),
             unavailable: self.header.unavailable.clone(),
+            stall: self
+                .stalls
+                .current()
+                .map(|stall| StallStatus { seconds: seconds_since(stall.since), stall: stall.clone() }),
+            last_step: watchdog.last_step.map(|last| last.end.number),
             threads: status::open_spans(&self.sampler, threads, self.reading.ticks),
         }
     }

@@ -4,6 +4,8 @@
 //! rings -> merge -> tail_sampling -> translate -> chunk -> capture -> the store
 //!                                    |      |
 //!                           open_spans      watchdog -> incident_queue
+//!                                              |
+//!                                 progress -> stalls
 //!
 //! the stack sampler -> stacks -> chunk
 //! ```
@@ -20,9 +22,11 @@ mod merge;
 #[cfg(test)]
 mod model_test;
 mod open_spans;
+mod progress;
 mod settings_file;
 mod slow_limits;
 mod stacks;
+mod stalls;
 mod status;
 mod tail_sampling;
 mod thread;

@@ -2,6 +2,9 @@
 
 use foldhash::HashMap;
 use tickline_format::{MAX_TASKS, StepRef, fields};
+use tickline_timeline::Batch;
+
+use super::progress::Served;
 
 /// What an open span is charged besides its fields.
 pub(super) const OPEN_SPAN_BYTES: usize = 256;
@@ -13,8 +16,11 @@ pub(super) struct OpenSpan {
     /// The step that covers it.
     pub(super) step: Option<StepRef>,
     pub(super) fields: Vec<u8>,
-    /// The ticks after which it is slow.
+    /// The ticks after which a rule makes it slow.
     pub(super) limit: u64,
+    /// These two are for a step.
+    pub(super) batch: Batch,
+    pub(super) served: Served,
     /// An incident has been raised for it while it is open.
     pub(super) is_hanging: bool,
     pub(super) is_step: bool,

@@ -3,38 +3,26 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tickline_format::SiteKind;
+use tickline_judge::{Judge, Work, is_prefill_name};
 use tickline_timeline::entry;
 
+use super::open_spans::OpenSpan;
 use crate::control::settings::SlowRules;
 use crate::record::site::Site;
 
 /// In place of a limit.
 pub(super) const NO_LIMIT: u64 = u64::MAX;
 
-/// `auto` looks at so many of the latest steps of a name, and works its limit out anew after each `RENEW`.
-const HISTORY: usize = 128;
-const RENEW: usize = 32;
-/// A step is not slow by less than this, which a timer tick or a busy neighbour can cost.
-const MIN_EXCESS: Duration = Duration::from_millis(1);
-/// The most names of steps that `auto` follows.
+/// The most names of steps that are judged. Only the first few tell many classes of work apart, which bounds their memory.
 const MAX_NAMES: usize = 1024;
+const MAX_DETAILED_NAMES: usize = 8;
+const MAX_CLASSES: usize = 192;
 
-#[derive(Clone, Copy, Default)]
-enum Rule {
-    #[default]
-    Unseen,
-    Never,
-    Fixed(Duration),
-    /// With its index in `histories`.
-    Auto(usize),
-}
-
-struct History {
-    /// In ticks.
-    latest: [u64; HISTORY],
-    count: usize,
-    limit: u64,
+/// The steps of one name.
+pub(super) struct StepKind {
+    pub(super) name: String,
+    pub(super) judge: Judge,
+    is_named_prefill: bool,
 }
 
 #[derive(Default)]
@@ -43,19 +31,23 @@ pub(super) struct Limits {
     /// Rises when the rules change.
     pub(super) version: u64,
     pub(super) ticks_in_ns: f64,
-    /// For the sites with a fixed name.
-    by_site: Vec<Rule>,
-    by_step_name: HashMap<String, usize>,
-    histories: Vec<History>,
+    /// Of the sites with a fixed name that have been looked up, the limit in their rule.
+    by_site: Vec<Option<Option<Duration>>>,
     /// By rule, whether any span has had its name.
     has_matched: Vec<bool>,
+    pub(super) steps: Vec<StepKind>,
+    /// Places in `steps`.
+    steps_by_name: HashMap<String, usize>,
+    steps_by_site: Vec<Option<usize>>,
 }
 
 impl Limits {
     pub(super) fn follow(&mut self, rules: &SlowRules) {
         if self.rules != *rules {
-            let (ticks_in_ns, version) = (self.ticks_in_ns, self.version + 1);
-            *self = Self { rules: rules.clone(), ticks_in_ns, version, ..Self::default() };
+            self.rules = rules.clone();
+            self.version += 1;
+            self.by_site.clear();
+            self.has_matched.clear();
         }
     }
 
@@ -64,15 +56,27 @@ impl Limits {
         self.rules.any()
     }
 
+    #[inline]
+    pub(super) fn is_auto(&self) -> bool {
+        self.rules.auto
+    }
+
     /// The names in the rules that no span has had, which may be mistyped.
     pub(super) fn unmatched(&self) -> Vec<String> {
-        let is_unmatched =
-            |name: &&String| self.rules.find(name).and_then(|index| self.has_matched.get(index)) != Some(&true);
+        let is_unmatched = |name: &&String| {
+            let has_matched = self.rules.find(name).and_then(|index| self.has_matched.get(index)) == Some(&true);
+            !has_matched && !SlowRules::LATENCIES.iter().any(|latency| name.eq_ignore_ascii_case(latency))
+        };
         self.rules.named.iter().map(|(name, _)| name).filter(is_unmatched).cloned().collect()
     }
 
     pub(super) fn ticks(&self, time: Duration) -> u64 {
-        (time.as_nanos() as f64 * self.ticks_in_ns) as u64
+        self.ticks_of_ns(time.as_nanos() as f64)
+    }
+
+    #[inline]
+    pub(super) fn ticks_of_ns(&self, ns: f64) -> u64 {
+        (ns * self.ticks_in_ns) as u64
     }
 
     pub(super) fn ms(&self, ticks: u64) -> f64 {
@@ -81,64 +85,75 @@ impl Limits {
 
     /// Whether no span of a site, other than a step's, can have a limit. `of` must have been asked for it.
     pub(super) fn spares(&self, site: u32) -> bool {
-        self.rules.named.is_empty() || matches!(self.by_site.get(site as usize), Some(Rule::Never))
+        self.rules.named.is_empty() || self.by_site.get(site as usize) == Some(&Some(None))
     }
 
-    /// In ticks.
+    /// The limit that a rule gives a span by its name, in ticks.
     #[inline]
     pub(super) fn of(&mut self, site: u32, fields: &[u8]) -> u64 {
-        match self.rule(site, fields) {
-            Rule::Fixed(limit) => self.ticks(limit),
-            Rule::Auto(index) => self.histories[index].limit,
-            _ => NO_LIMIT,
-        }
+        let limit = match self.by_site.get(site as usize) {
+            _ if self.rules.named.is_empty() => None,
+            Some(&Some(limit)) => limit,
+            _ => self.look_up(site, fields),
+        };
+        limit.map_or(NO_LIMIT, |limit| self.ticks(limit))
     }
 
-    /// The limit lies well above the usual: beyond P90 by three times the spread from P10 to P90, and by a quarter of the
-    /// median. A rare slow step moves none of these.
-    pub(super) fn learn(&mut self, site: u32, fields: &[u8], ticks: u64) {
-        let Rule::Auto(index) = self.rule(site, fields) else { return };
-        let (min_excess, history) = (self.ticks(MIN_EXCESS), &mut self.histories[index]);
-        history.latest[history.count % HISTORY] = ticks;
-        history.count += 1;
-        if history.count.is_multiple_of(RENEW) {
-            let mut sorted = history.latest;
-            let sorted = &mut sorted[..history.count.min(HISTORY)];
-            sorted.sort_unstable();
-            let [p10, median, p90] = [1, 5, 9].map(|tenths| sorted[sorted.len() * tenths / 10]);
-            history.limit = p90 + (3 * (p90 - p10)).max(median / 4).max(min_excess);
-        }
+    /// The limits on a request's time to its first chunk and between two chunks, in ticks.
+    pub(super) fn of_latencies(&self) -> [u64; 2] {
+        SlowRules::LATENCIES
+            .map(|name| self.rules.find(name).map_or(NO_LIMIT, |index| self.ticks(self.rules.named[index].1)))
     }
 
+    /// That of its rule or, for a step that has none, what `auto` makes of its work so far.
     #[inline]
-    fn rule(&mut self, site: u32, fields: &[u8]) -> Rule {
-        match self.by_site.get(site as usize) {
-            _ if !self.any() => Rule::Never,
-            None | Some(Rule::Unseen) => self.look_up(site, fields),
-            Some(&rule) => rule,
+    pub(super) fn of_open(&mut self, span: &OpenSpan) -> u64 {
+        if span.limit != NO_LIMIT || !span.is_step || !self.rules.auto {
+            return span.limit;
         }
+        let limit_ns = self.kind_of(span).and_then(|(kind, work)| self.steps[kind].judge.limit_ns(work));
+        limit_ns.map_or(NO_LIMIT, |ns| self.ticks_of_ns(ns))
     }
 
-    fn look_up(&mut self, number: u32, fields: &[u8]) -> Rule {
-        let Some(site) = Site::numbered(number) else { return Rule::Never };
-        let name = site.split_name(fields).0;
-        let rule = match (self.rules.find(name), self.by_step_name.get(name)) {
-            (Some(index), _) => {
-                *entry(&mut self.has_matched, index) = true;
-                Rule::Fixed(self.rules.named[index].1)
-            }
-            _ if !self.rules.auto || site.kind != SiteKind::Step => Rule::Never,
-            (_, Some(&index)) => Rule::Auto(index),
-            _ if self.histories.len() >= MAX_NAMES => Rule::Never,
-            _ => {
-                self.by_step_name.insert(name.to_owned(), self.histories.len());
-                self.histories.push(History { latest: [0; HISTORY], count: 0, limit: NO_LIMIT });
-                Rule::Auto(self.histories.len() - 1)
+    /// A step's place in `steps`, and its work.
+    #[inline]
+    pub(super) fn kind_of(&mut self, step: &OpenSpan) -> Option<(usize, Work)> {
+        let site = Site::numbered(step.site)?;
+        let kind = match self.steps_by_site.get(step.site as usize) {
+            Some(&Some(kind)) => kind,
+            _ => self.look_up_step(site, step)?,
+        };
+        let fields = site.keyed(&step.fields).skip(2);
+        Some((kind, Work::new(step.batch, self.steps[kind].is_named_prefill, fields)))
+    }
+
+    fn look_up_step(&mut self, site: &Site, step: &OpenSpan) -> Option<usize> {
+        let name = site.split_name(&step.fields).0;
+        let kind = match self.steps_by_name.get(name) {
+            Some(&kind) => kind,
+            None if self.steps.len() >= MAX_NAMES => return None,
+            None => {
+                let judge = Judge::new(if self.steps.len() < MAX_DETAILED_NAMES { MAX_CLASSES } else { 2 });
+                self.steps.push(StepKind { name: name.to_owned(), judge, is_named_prefill: is_prefill_name(name) });
+                self.steps_by_name.insert(name.to_owned(), self.steps.len() - 1);
+                self.steps.len() - 1
             }
         };
         if site.fixed_name().is_some() {
-            *entry(&mut self.by_site, number as usize) = rule;
+            *entry(&mut self.steps_by_site, step.site as usize) = Some(kind);
         }
-        rule
+        Some(kind)
+    }
+
+    fn look_up(&mut self, number: u32, fields: &[u8]) -> Option<Duration> {
+        let site = Site::numbered(number)?;
+        let limit = self.rules.find(site.split_name(fields).0).map(|index| {
+            *entry(&mut self.has_matched, index) = true;
+            self.rules.named[index].1
+        });
+        if site.fixed_name().is_some() {
+            *entry(&mut self.by_site, number as usize) = Some(limit);
+        }
+        limit
     }
 }

@@ -160,7 +160,7 @@ impl TailSampler {
             }
             End | Field | Members | Detach | Start | Finish | TaskField | TaskMembers | Enter | Exit | Close
             | Launch => self.spans.get(&entry.span()).map(|span| span.step),
-            Step | StepEnd | Thread | Context | Ran | DeviceClock => None,
+            Step | StepEnd | Thread | Context | Ran | DeviceClock | LoopBlocked => None,
             RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => None,
         }
     }
@@ -175,7 +175,8 @@ impl TailSampler {
             Some(depth) => Some(&*thread.at_depth(depth)).map(|span| (span, span.ticks)),
             None => self.translator.tasks.get(entry.span()).and_then(|task| Some((&task.span, task.started?))),
         };
-        let slow = open.filter(|&(span, started)| entry.ticks.saturating_sub(started) > span.limit);
+        let limits = &mut self.translator.watchdog.limits;
+        let slow = open.filter(|&(span, started)| entry.ticks.saturating_sub(started) > limits.of_open(span));
         slow.and_then(|(span, _)| span.as_unsampled_step).is_some_and(|step| self.keep(step))
     }
 

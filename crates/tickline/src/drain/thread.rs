@@ -17,6 +17,8 @@ pub(super) struct Thread {
     /// It has begun a step.
     pub(super) runs_steps: bool,
     pub(super) gaps: Gaps,
+    /// The ticks at which its event loop was last said to have been blocked.
+    pub(super) loop_blocked_until: u64,
     pub(super) context: Context,
     /// The id of the task that `context` names.
     pub(super) task_id: u64,

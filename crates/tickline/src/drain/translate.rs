@@ -6,15 +6,19 @@
 use std::collections::VecDeque;
 
 use tickline_format::{
-    Ending, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SiteKind, SpanRef, StepRef, Usage,
+    Ending, Loss, LossCause, Member, Reading, Record, RequestEvent, RequestKey, SiteKind, SpanRef, Stall, StallKind,
+    StepRef, Usage,
 };
+use tickline_timeline::Batch;
 
 use super::chunk::ChunkBuilder;
 use super::coroutines::{self, Coroutines};
 use super::fast_path::{self, PlainSites, RunReader, Unread};
 use super::open_spans::{OpenSpan, Origin, Room, Tasks};
+use super::progress::Served;
 use super::slow_limits::NO_LIMIT;
 use super::stacks::Windows;
+use super::stalls::stall_in;
 use super::thread::Thread;
 use super::watchdog::Watchdog;
 use crate::record::entry::{Entry, Kind, take_words};
@@ -89,11 +93,8 @@ impl Translator {
             }
             Kind::StepEnd => self.end_step(thread, entry),
             Kind::Field | Kind::TaskField => self.add_field(thread, entry),
-            Kind::Members | Kind::TaskMembers => {
-                if let Some(span) = self.refer_to(thread, entry.span()) {
-                    self.chunk.push(ticks, &Record::Members(span, entry.words::<1>().1));
-                }
-            }
+            Kind::Members | Kind::TaskMembers => self.add_members(thread, entry),
+            Kind::LoopBlocked => self.block_loop(thread, entry),
             Kind::Thread => thread.set_name(entry),
             Kind::Context => self.change_context(thread, entry),
             Kind::Detach => self.detach(thread, entry.span(), small != 0),
@@ -154,8 +155,38 @@ impl Translator {
 
     #[inline]
     fn request(&mut self, entry: &Entry<'_>, event: RequestEvent<'_>) {
+        let key = RequestKey(entry.words::<1>().0[0]);
         self.chunk.events += 1;
-        self.chunk.push(entry.ticks, &Record::Request(RequestKey(entry.words::<1>().0[0]), event));
+        self.chunk.push(entry.ticks, &Record::Request(key, event));
+        if let Some(latency) = self.watchdog.progress.add(key, event, entry.ticks)
+            && self.watchdog.judge_latency(&latency, entry.ticks, self.chunk.events)
+        {
+            self.stack_windows.add(latency.since..entry.ticks);
+        }
+    }
+
+    fn add_members(&mut self, thread: &mut Thread, entry: &Entry<'_>) {
+        let ([id], members) = entry.words();
+        let Some(reference) = self.refer_to(thread, id) else { return };
+        self.chunk.push(entry.ticks, &Record::Members(reference, members));
+        if let Some(step) = find_span(thread, &mut self.tasks, reference, id).filter(|span| span.is_step) {
+            for member in Member::list(members) {
+                step.batch.add(member);
+                self.watchdog.progress.add_member(member, &mut step.served, entry.ticks);
+            }
+        }
+    }
+
+    #[cold]
+    fn block_loop(&mut self, thread: &mut Thread, entry: &Entry<'_>) {
+        let ([since, task], _) = entry.words();
+        // Each future around the one that blocked says so too, a moment later.
+        if since < std::mem::replace(&mut thread.loop_blocked_until, entry.ticks) {
+            return;
+        }
+        let stall = stall_in(StallKind::EventLoop, since, thread.tid, self.tasks.get(task).map(|task| &task.span));
+        self.chunk.push(entry.ticks, &Record::Stall(Box::new(Stall { is_over: true, ..stall })));
+        self.stack_windows.add(since..entry.ticks);
     }
 
     /// How a record names an open span. If it is on `thread`, that becomes the current one.
@@ -267,10 +298,7 @@ impl Translator {
     fn add_field(&mut self, thread: &mut Thread, entry: &Entry<'_>) {
         let ([id], field) = entry.words();
         let Some(reference) = self.refer_to(thread, id) else { return };
-        let span = match reference {
-            SpanRef::Depth(depth) => Some(thread.at_depth(depth)),
-            SpanRef::Task(_) => self.tasks.get_mut(id).map(|task| &mut task.span),
-        };
+        let span = find_span(thread, &mut self.tasks, reference, id);
         if span.is_some_and(|span| span.add_field(field, &mut self.room)) {
             self.chunk.push_untimed(&Record::Fields(reference, field));
         } else {
@@ -429,6 +457,18 @@ impl Translator {
     }
 }
 
+fn find_span<'a>(
+    thread: &'a mut Thread,
+    tasks: &'a mut Tasks,
+    reference: SpanRef,
+    id: u64,
+) -> Option<&'a mut OpenSpan> {
+    match reference {
+        SpanRef::Depth(depth) => Some(thread.at_depth(depth)),
+        SpanRef::Task(_) => tasks.get_mut(id).map(|task| &mut task.span),
+    }
+}
+
 #[inline]
 fn open_span(thread: &Thread, begin: &Entry<'_>, limit: u64) -> OpenSpan {
     OpenSpan {
@@ -438,6 +478,8 @@ fn open_span(thread: &Thread, begin: &Entry<'_>, limit: u64) -> OpenSpan {
         step: thread.context.step,
         fields: begin.values().to_vec(),
         limit,
+        batch: Batch::default(),
+        served: Served::default(),
         is_hanging: false,
         is_step: begin.kind == Kind::Step,
         is_sampled_step: false,

@@ -1,17 +1,22 @@
-//! Finds the spans that take too long.
+//! Finds the spans, steps and requests that take too long.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use tickline_format::{IncidentKind, SiteKind};
+use tickline_judge::{Moment, Work};
 
 use super::open_spans::OpenSpan;
-use super::slow_limits::Limits;
+use super::progress::{Latency, Progress};
+use super::slow_limits::{Limits, NO_LIMIT};
+use crate::control::settings::SlowRules;
 use crate::record::site::Site;
 
-/// An open span hangs once it is this many times over its limit, and this old.
+/// An open span hangs once it is this many times over the limit in its rule, and this old.
 const HANG_FACTOR: u64 = 5;
 const MIN_HANG: Duration = Duration::from_millis(500);
+/// A slowdown gets an incident once it has lasted so long.
+const MIN_SLOWDOWN: Duration = Duration::from_secs(1);
 
 /// How many steps an incident shows on either side of its cause, at least.
 pub(super) const STEPS_BESIDE: u64 = 3;
@@ -32,12 +37,27 @@ pub(super) struct Cause {
     pub(super) steps: u64,
 }
 
+/// The step that ended last.
+#[derive(Clone, Copy)]
+pub(super) struct LastStep {
+    /// Its place in `Limits::steps`.
+    pub(super) kind: usize,
+    pub(super) work: Work,
+    pub(super) end: Moment,
+}
+
 #[derive(Default)]
 pub(super) struct Watchdog {
     pub(super) limits: Limits,
+    pub(super) progress: Progress,
+    pub(super) last_step: Option<LastStep>,
+    /// As `Limits::of_latencies` gave them.
+    pub(super) latency_limits: Option<[u64; 2]>,
     /// How many steps have ended, and the events before the ends of the last few.
     pub(super) steps: u64,
     step_ends: [u64; STEPS_BESIDE as usize + 1],
+    /// When the latest slowdown began that has had its incident.
+    slowdown_began: u64,
     /// The worst of each since they were last taken.
     slow: Option<Cause>,
     hang: Option<Cause>,
@@ -46,17 +66,42 @@ pub(super) struct Watchdog {
 impl Watchdog {
     /// Called as a span ends, after `position` events. Returns whether it was slow.
     pub(super) fn judge(&mut self, span: &OpenSpan, ticks: Range<u64>, position: u64) -> bool {
-        let length = ticks.end.saturating_sub(ticks.start);
-        let is_slow = length > span.limit;
+        let limit = self.limits.of_open(span);
+        let is_slow = ticks.end.saturating_sub(ticks.start) > limit;
         if is_slow {
-            self.raise(IncidentKind::Slow, span, ticks, position);
+            self.raise_for_span(IncidentKind::Slow, span, ticks.clone(), limit, position);
         }
         if span.is_step {
-            self.limits.learn(span.site, &span.fields, length);
+            self.progress.end_step(span.served, ticks.end);
+            self.learn(span, ticks, position);
             self.step_ends[self.steps as usize % self.step_ends.len()] = position;
             self.steps += 1;
         }
         is_slow
+    }
+
+    fn learn(&mut self, step: &OpenSpan, ticks: Range<u64>, position: u64) {
+        let Some((kind, work)) = self.limits.kind_of(step) else { return };
+        let number = step_number(step.site, &step.fields).unwrap_or(0);
+        let [start, end] = [ticks.start, ticks.end].map(|at| Moment { number, at });
+        let ns = ticks.end.saturating_sub(ticks.start) as f64 / self.limits.ticks_in_ns;
+        self.last_step = Some(LastStep { kind, work, end });
+        let judge = &mut self.limits.steps[kind].judge;
+        judge.add(work, ns, [start, end]);
+
+        if let Some(slowdown) = judge.slowdown()
+            && self.limits.is_auto()
+            && slowdown.first.at > self.slowdown_began
+            && end.at > slowdown.first.at + self.limits.ticks(MIN_SLOWDOWN)
+        {
+            self.slowdown_began = slowdown.first.at;
+            let (name, percent) = (&self.limits.steps[kind].name, 100.0 * (slowdown.worst_ratio - 1.0));
+            let text = format!("{name} has been {percent:.0}% slower than usual since step {}", slowdown.first.number);
+            let cause =
+                self.cause(IncidentKind::Slow, format!("{name} slowdown"), text, slowdown.first.at..end.at, position);
+            // As bad as one step with all its excess, so that the slow steps at its start do not displace it.
+            self.offer(Cause { severity: slowdown.excess_ns / (slowdown.usual_ns / slowdown.steps as f64), ..cause });
+        }
     }
 
     /// Looks at a span that is open. Returns whether it is slow already.
@@ -64,24 +109,59 @@ impl Watchdog {
         let length = ticks.end.saturating_sub(ticks.start);
         let hang = span.limit.saturating_mul(HANG_FACTOR).max(self.limits.ticks(MIN_HANG));
         if length > hang && !std::mem::replace(&mut span.is_hanging, true) {
-            self.raise(IncidentKind::Hang, span, ticks, position);
+            self.raise_for_span(IncidentKind::Hang, span, ticks, span.limit, position);
         }
-        length > span.limit
+        length > self.limits.of_open(span)
     }
 
-    fn raise(&mut self, kind: IncidentKind, span: &OpenSpan, ticks: Range<u64>, position: u64) {
+    /// Called for a chunk of output at `ticks`. Returns whether its request had waited too long.
+    #[inline]
+    pub(super) fn judge_latency(&mut self, latency: &Latency, ticks: u64, position: u64) -> bool {
+        let index = usize::from(!latency.is_first);
+        let limit = self.latency_limits.map_or(NO_LIMIT, |limits| limits[index]);
+        let is_slow = ticks.saturating_sub(latency.since) > limit;
+        if is_slow {
+            let name = SlowRules::LATENCIES[index];
+            let title = || format!("a request's {}", name.to_uppercase());
+            self.raise(IncidentKind::Slow, name, title, latency.since..ticks, limit, position);
+        }
+        is_slow
+    }
+
+    fn raise_for_span(&mut self, kind: IncidentKind, span: &OpenSpan, ticks: Range<u64>, limit: u64, position: u64) {
+        self.raise(kind, name(span.site, &span.fields), || title(span.site, &span.fields), ticks, limit, position);
+    }
+
+    #[cold]
+    fn raise(
+        &mut self,
+        kind: IncidentKind,
+        subject: &str,
+        title: impl FnOnce() -> String,
+        ticks: Range<u64>,
+        limit: u64,
+        position: u64,
+    ) {
         let length = ticks.end - ticks.start;
-        let severity = length as f64 / span.limit.max(1) as f64;
-        let is_hang = kind == IncidentKind::Hang;
-        if (if is_hang { &self.hang } else { &self.slow }).as_ref().is_some_and(|worst| worst.severity >= severity) {
+        let severity = length as f64 / limit.max(1) as f64;
+        if self.worst(kind).as_ref().is_some_and(|worst| worst.severity >= severity) {
             return;
         }
-        let verb = if is_hang { "is still open after" } else { "took" };
-        let (ms, limit_ms) = (self.limits.ms(length), self.limits.ms(span.limit));
-        let text = format!("{} {verb} {ms:.3} ms (limit {limit_ms:.3} ms)", title(span.site, &span.fields));
-        let cause =
-            Cause { severity, ..self.cause(kind, name(span.site, &span.fields).to_owned(), text, ticks, position) };
-        *(if is_hang { &mut self.hang } else { &mut self.slow }) = Some(cause);
+        let verb = if kind == IncidentKind::Hang { "is still open after" } else { "took" };
+        let (ms, limit_ms) = (self.limits.ms(length), self.limits.ms(limit));
+        let text = format!("{} {verb} {ms:.3} ms (limit {limit_ms:.3} ms)", title());
+        self.offer(Cause { severity, ..self.cause(kind, subject.to_owned(), text, ticks, position) });
+    }
+
+    fn worst(&mut self, kind: IncidentKind) -> &mut Option<Cause> {
+        if kind == IncidentKind::Hang { &mut self.hang } else { &mut self.slow }
+    }
+
+    pub(super) fn offer(&mut self, cause: Cause) {
+        let worst = self.worst(cause.kind);
+        if worst.as_ref().is_none_or(|worst| worst.severity < cause.severity) {
+            *worst = Some(cause);
+        }
     }
 
     pub(super) fn cause(
@@ -104,16 +184,21 @@ impl Watchdog {
     }
 }
 
-fn name(site: u32, fields: &[u8]) -> &str {
+pub(super) fn name(site: u32, fields: &[u8]) -> &str {
     let name = Site::numbered(site).map_or("", |site| site.split_name(fields).0);
     &name[..name.floor_char_boundary(200)]
 }
 
+#[inline]
+pub(super) fn step_number(site: u32, fields: &[u8]) -> Option<u64> {
+    let step = Site::numbered(site).filter(|site| site.kind == SiteKind::Step)?;
+    Some(step.split_name(fields).1.step()?.0)
+}
+
 /// A span's name, and a step's number.
 pub(super) fn title(site: u32, fields: &[u8]) -> String {
-    let step = Site::numbered(site).filter(|site| site.kind == SiteKind::Step);
-    match step.and_then(|step| step.split_name(fields).1.step()) {
-        Some((number, _)) => format!("{} {number}", name(site, fields)),
+    match step_number(site, fields) {
+        Some(number) => format!("{} {number}", name(site, fields)),
         None => name(site, fields).to_owned(),
     }
 }

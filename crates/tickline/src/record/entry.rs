@@ -48,6 +48,8 @@ kinds! {
     Thread,
     /// The step's site or 0, with `TAIL_SAMPLED`; the task or 0, the step's number, the coroutine or 0.
     Context,
+    /// Nothing; the ticks at which the thread's event loop last ran, then the task that held it up or 0.
+    LoopBlocked,
 
     /// Whether it waits for a `Start`; the span, which is a task from here on.
     Detach,
@@ -107,7 +109,7 @@ impl Kind {
         use Kind::*;
         match self {
             Begin | End | Moment | Step | Field | Thread | Detach | Create | Close => Order::Thread,
-            StepEnd | Members | BeginPolled | Launch | Ran | DeviceClock => Order::Time,
+            StepEnd | Members | BeginPolled | Launch | Ran | DeviceClock | LoopBlocked => Order::Time,
             RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => Order::Time,
             Context | Start | Finish | TaskField | TaskMembers | Enter | Exit => Order::AfterTask,
         }
@@ -195,7 +197,7 @@ impl<'a> Entry<'a> {
                 self.words::<1>().0[0]
             }
             Create | Enter | Exit | Close => self.words::<1>().0[0],
-            Moment | Thread | Context | Ran | DeviceClock => 0,
+            Moment | Thread | Context | Ran | DeviceClock | LoopBlocked => 0,
             RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => 0,
         }
     }

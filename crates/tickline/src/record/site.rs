@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use tickline_format::fields::{MAX_TEXT_BYTES, Values};
+use tickline_format::fields::{MAX_TEXT_BYTES, Value, Values};
 use tickline_format::{MAX_SITES, SiteKind};
 
 use crate::control::Level;
@@ -108,6 +108,11 @@ impl Site {
     /// The name of one of its records, and the other values.
     pub(crate) fn split_name<'a>(&self, fields: &'a [u8]) -> (&'a str, Values<'a>) {
         Values::after_name(self.name, fields)
+    }
+
+    /// The fields of one of its records, in order.
+    pub(crate) fn keyed<'a>(&self, fields: &'a [u8]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        self.split_name(fields).1.keyed(self.keys.iter().map(|&key| key as &'a str))
     }
 
     pub(crate) fn describe(&self) -> tickline_format::Site {

@@ -31,7 +31,8 @@ pub(crate) fn set_ticks_in_ns(rate: f64) {
 }
 
 /// Good enough for pacing even before it is measured.
-fn ticks_in_us() -> u64 {
+#[inline]
+pub(crate) fn ticks_in_us() -> u64 {
     Some(TICKS_IN_US.load(Relaxed)).filter(|&ticks| ticks != 0).unwrap_or(1000)
 }
 

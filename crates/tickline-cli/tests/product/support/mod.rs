@@ -1,3 +1,4 @@
+pub(crate) mod gpu_server;
 pub(crate) mod script;
 pub(crate) mod serving;
 pub(crate) mod trace;

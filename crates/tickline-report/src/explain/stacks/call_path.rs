@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use tickline_format::{Frame, ThreadStack};
 
-use super::origin::{Origin, is_comprehension};
+use super::origin::{Origin, interest};
 use super::{Counts, MIN_SAMPLES};
 
 /// A path goes as deep as it keeps this share of the largest excess that any has.
@@ -86,8 +86,7 @@ impl CallPath {
     /// frame of Python comes before the native ones that it has called.
     pub(super) fn lead(&self) -> usize {
         let frames = self.frames();
-        let rank = |frame: &Frame| (Origin::of(frame), frame.binary.is_none(), !is_comprehension(frame));
-        let best = |from: usize| (from..frames.len()).max_by_key(|&index| rank(&frames[index]));
+        let best = |from: usize| (from..frames.len()).max_by_key(|&index| interest(&frames[index]));
         let near =
             best(self.first_unusual.saturating_sub(1)).filter(|&index| Origin::of(&frames[index]) != Origin::Runtime);
         let outer = || frames.iter().rposition(|frame| Origin::of(frame) != Origin::Runtime);

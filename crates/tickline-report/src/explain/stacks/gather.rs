@@ -1,4 +1,4 @@
-//! Reads the samples of the slow steps and of their peers. Which those are is known only after the report's walk.
+//! Reads the samples of slow steps and stalls, and of healthy steps beside them. Which those are is known only after the report's walk.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,13 +7,44 @@ use foldhash::{HashMap, HashSet};
 use tickline_format::ThreadStack;
 use tickline_timeline::{Interval, Timeline};
 
-use crate::explain::peers::Slow;
 use crate::steps::Step;
 
-/// Only so many of the slowest steps are looked into.
-const MAX_STEPS: usize = 512;
 /// Past this many different stacks, the whole run's counts take no new ones.
 const MAX_STACKS: usize = 50_000;
+
+/// Some time of one thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    pub(crate) process: usize,
+    pub(crate) thread: u32,
+    pub(crate) time: Interval,
+}
+
+impl Window {
+    pub(crate) fn of(step: &Step) -> Self {
+        Self { process: step.process, thread: step.thread, time: step.time }
+    }
+
+    fn key(&self) -> Key {
+        (self.process, self.time.start, self.thread, self.time.end)
+    }
+}
+
+/// Time in which something took too long.
+pub(in crate::explain) struct Subject {
+    pub(in crate::explain) windows: Vec<Window>,
+    /// The part of it that its work should have taken.
+    pub(in crate::explain) usual_share: f64,
+    /// Healthy steps with such work.
+    pub(in crate::explain) peers: Vec<Window>,
+}
+
+impl Subject {
+    /// For a stall, all of which is too much.
+    pub(in crate::explain) fn whole(window: Window) -> Self {
+        Self { windows: vec![window], usual_share: 0.0, peers: Vec::new() }
+    }
+}
 
 /// How many samples had each stack.
 #[derive(Clone, Default)]
@@ -53,7 +84,7 @@ impl Counts {
 #[derive(Default)]
 pub(super) struct StepSamples {
     pub(super) own: Counts,
-    /// By thread. Only a slow step has them.
+    /// By thread. A healthy step has none.
     pub(super) others: BTreeMap<u32, Counts>,
 }
 
@@ -66,15 +97,11 @@ impl StepSamples {
     }
 }
 
-/// The process, the start and the thread.
-type StepKey = (usize, u64, u32);
-
-fn key(step: &Step) -> StepKey {
-    (step.process, step.time.start, step.thread)
-}
+/// The process, the start, the thread and the end.
+type Key = (usize, u64, u32, u64);
 
 struct Wanted {
-    key: StepKey,
+    key: Key,
     time: Interval,
     /// The latest end of this one and of those before it in its process.
     reach: u64,
@@ -83,17 +110,17 @@ struct Wanted {
 }
 
 #[derive(Default)]
-pub(in crate::explain) struct Gathered {
+pub(in crate::explain) struct Samples {
     /// In order.
     steps: Vec<Wanted>,
     /// By process and thread.
     whole_run: BTreeMap<(usize, u32), Counts>,
 }
 
-impl Gathered {
-    pub(in crate::explain) fn new(timeline: &Timeline, slow: &[Slow<'_>]) -> Self {
-        let mut gathered = Self { steps: wanted_steps(slow), whole_run: BTreeMap::new() };
-        let processes: HashSet<usize> = slow.iter().map(|slow| slow.step.process).collect();
+impl Samples {
+    pub(in crate::explain) fn new(timeline: &Timeline, subjects: &[Subject]) -> Self {
+        let mut gathered = Self { steps: wanted(subjects), whole_run: BTreeMap::new() };
+        let processes: HashSet<usize> = gathered.steps.iter().map(|wanted| wanted.key.0).collect();
         let mut stacks = HashSet::<Rc<ThreadStack>>::default();
         timeline.share(|process| processes.contains(&process.index)).walk_stacks(|samples| {
             let (process, tid, is_full) = (samples.process.index, samples.tid(), stacks.len() >= MAX_STACKS);
@@ -126,18 +153,22 @@ impl Gathered {
         gathered
     }
 
-    fn find(&self, step: &Step) -> Option<&Wanted> {
-        self.steps.binary_search_by_key(&key(step), |wanted| wanted.key).ok().map(|index| &self.steps[index])
+    fn find(&self, window: &Window) -> Option<&Wanted> {
+        self.steps.binary_search_by_key(&window.key(), |wanted| wanted.key).ok().map(|index| &self.steps[index])
     }
 
-    pub(super) fn of_slow(&self, step: &Step) -> Option<&StepSamples> {
-        self.find(step).filter(|wanted| wanted.is_slow).map(|wanted| &wanted.samples)
+    pub(super) fn of(&self, subject: &Subject) -> StepSamples {
+        let mut samples = StepSamples::default();
+        for wanted in subject.windows.iter().filter_map(|window| self.find(window)) {
+            samples.add_all(&wanted.samples);
+        }
+        samples
     }
 
     /// All together.
-    pub(super) fn of_peers(&self, slow: &Slow<'_>) -> Counts {
+    pub(super) fn of_peers(&self, subject: &Subject) -> Counts {
         let mut counts = Counts::default();
-        for peer in typical_peers(slow).filter_map(|peer| self.find(peer)).filter(|peer| !peer.is_slow) {
+        for peer in subject.peers.iter().filter_map(|peer| self.find(peer)).filter(|peer| !peer.is_slow) {
             counts.add_all(&peer.samples.own);
         }
         counts
@@ -162,18 +193,10 @@ impl Gathered {
     }
 }
 
-/// A fair sample of steps has its share of slow ones.
-fn typical_peers<'a>(slow: &'a Slow<'_>) -> impl Iterator<Item = &'a Step> {
-    slow.peers.iter().copied().filter(|peer| (peer.time.duration() as f64) < slow.typical_ns + slow.excess_ns() / 3.0)
-}
-
-fn wanted_steps(slow: &[Slow<'_>]) -> Vec<Wanted> {
-    let mut slowest: Vec<_> = slow.iter().collect();
-    slowest.sort_by(|a, b| b.excess_ns().total_cmp(&a.excess_ns()));
-    slowest.truncate(MAX_STEPS);
-    let peers = slowest.iter().flat_map(|slow| typical_peers(slow)).map(|peer| (key(peer), (peer.time, false)));
-    let steps: BTreeMap<_, _> =
-        peers.chain(slowest.iter().map(|slow| (key(slow.step), (slow.step.time, true)))).collect();
+fn wanted(subjects: &[Subject]) -> Vec<Wanted> {
+    let peers = subjects.iter().flat_map(|subject| &subject.peers).map(|peer| (peer.key(), (peer.time, false)));
+    let slow = subjects.iter().flat_map(|subject| &subject.windows).map(|window| (window.key(), (window.time, true)));
+    let steps: BTreeMap<_, _> = peers.chain(slow).collect();
     let mut wanted = Vec::<Wanted>::new();
     for (key, (time, is_slow)) in steps {
         let reach = wanted.last().filter(|last| last.key.0 == key.0).map_or(time.end, |last| last.reach.max(time.end));

@@ -1,4 +1,4 @@
-//! What the sampled stacks say of a slow step: which code took the excess, and what the other threads were doing.
+//! What the sampled stacks say of a slow step or a stall: which code took the excess, and what the other threads were doing.
 
 mod call_path;
 mod gather;
@@ -6,14 +6,14 @@ mod origin;
 mod words;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub(super) use call_path::CallPath;
-pub(crate) use gather::Counts;
-pub(super) use gather::Gathered;
 use gather::StepSamples;
-use tickline_format::{ThreadStack, ThreadState};
-
-use super::peers::Slow;
+pub(crate) use gather::{Counts, Window};
+pub(super) use gather::{Samples, Subject};
+use tickline_format::{Frame, ThreadStack, ThreadState};
+use tickline_timeline::Timeline;
 
 /// With fewer samples, a path may be anything that happened to run.
 const MIN_SAMPLES: u64 = 2;
@@ -24,6 +24,8 @@ const MIN_COMMON_SHARE: f64 = 0.6;
 /// Another thread's path is unusual if it has at most this share of the whole run.
 const MAX_USUAL_SHARE: f64 = 0.3;
 const MIN_LIFE_IN_STEPS: u64 = 5;
+/// In square roots of the samples that the usual work has.
+const CHANCE: f64 = 1.2;
 const MAX_OTHER_THREADS: usize = 3;
 
 pub(super) struct Diagnosis {
@@ -51,15 +53,16 @@ pub(super) struct OtherThread {
 impl Diagnosis {
     /// Of one step, or of several of a process that were slow alike and are too short to tell anything alone. `None` if they
     /// have no samples.
-    pub(super) fn new(steps: &[&Slow<'_>], gathered: &Gathered) -> Option<Self> {
+    pub(super) fn new(subjects: &[&Subject], gathered: &Samples) -> Option<Self> {
         let (mut samples, mut typical_samples) = (StepSamples::default(), 0.0);
-        for (slow, own) in steps.iter().filter_map(|slow| Some((slow, gathered.of_slow(slow.step)?))) {
-            typical_samples += own.own.total() as f64 * slow.typical_ns / slow.step.time.duration() as f64;
-            samples.add_all(own);
+        for subject in subjects {
+            let own = gathered.of(subject);
+            typical_samples += own.own.total() as f64 * subject.usual_share;
+            samples.add_all(&own);
         }
-        let (slow, total) = (steps.first()?, Some(samples.own.total()).filter(|&total| total > 0)?);
+        let (first, total) = (subjects.first()?, Some(samples.own.total()).filter(|&total| total > 0)?);
         let mut diagnosis = Self {
-            steps: steps.len(),
+            steps: subjects.iter().map(|subject| subject.windows.len()).sum(),
             samples: total,
             state: None,
             path: None,
@@ -67,8 +70,10 @@ impl Diagnosis {
             is_unseen: false,
             others: Vec::new(),
         };
-        let least = if steps.len() == 1 { MIN_SHARE } else { MIN_COMMON_SHARE } * (total as f64 - typical_samples);
-        let peers = gathered.of_peers(slow);
+        let share = if subjects.len() == 1 { MIN_SHARE } else { MIN_COMMON_SHARE };
+        // The usual work's samples fall on one path or another by chance.
+        let least = (share * (total as f64 - typical_samples)).max(CHANCE * typical_samples.sqrt());
+        let peers = gathered.of_peers(first);
         // Without peers, nothing tells the excess from the step's usual work.
         if total < MIN_SAMPLES || (peers.total() == 0 && typical_samples > least) {
             return Some(diagnosis);
@@ -101,7 +106,13 @@ impl Diagnosis {
             let usual_call = own.commonest().map(|stack| &*stack.call).unwrap_or_default();
             (state, diagnosis.path.as_ref().map_or(usual_call, |path| &path.example.call).to_owned())
         });
-        diagnosis.others = other_threads(slow, &samples, gathered, diagnosis.waited() == Some(ThreadState::Gil), least);
+        diagnosis.others = other_threads(
+            first.windows.first()?.process,
+            &samples,
+            gathered,
+            diagnosis.waited() == Some(ThreadState::Gil),
+            least,
+        );
         Some(diagnosis)
     }
 
@@ -115,13 +126,13 @@ impl Diagnosis {
 }
 
 fn other_threads(
-    slow: &Slow<'_>,
+    process: usize,
     samples: &StepSamples,
-    gathered: &Gathered,
+    gathered: &Samples,
     wants_gil: bool,
     least: f64,
 ) -> Vec<OtherThread> {
-    let rounds = gathered.rounds(slow.step.process).max(1) as f64;
+    let rounds = gathered.rounds(process).max(1) as f64;
     let mut others = Vec::new();
     for (&tid, counts) in &samples.others {
         let holding = counts.filtered(|stack| stack.holds_gil);
@@ -131,7 +142,7 @@ fn other_threads(
         let unusual = || {
             // One that waits for the GIL is a victim too.
             let active = counts.filtered(|stack| stack.state != ThreadState::Gil);
-            let usual = gathered.whole_run(slow.step.process, tid)?;
+            let usual = gathered.whole_run(process, tid)?;
             // A thread that lived for little more than this step has no habits, so it is held against its process's life.
             let has_habits = usual.total() > MIN_LIFE_IN_STEPS * samples.own.total();
             let life = if has_habits { usual.total() as f64 } else { rounds };
@@ -148,4 +159,19 @@ fn other_threads(
     others.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.path.excess().total_cmp(&a.path.excess())));
     others.truncate(MAX_OTHER_THREADS);
     others
+}
+
+/// The samples in some windows, by the function that a finding would name for each: its name, one of its frames, and the count.
+pub(crate) fn samples_by_function(timeline: &Timeline, windows: Vec<Window>) -> BTreeMap<Arc<str>, (Arc<Frame>, u64)> {
+    let subject = [Subject { windows: Vec::new(), usual_share: 1.0, peers: windows }];
+    let counts = Samples::new(timeline, &subject).of_peers(&subject[0]);
+    let mut stacks: Vec<_> = counts.iter().filter(|(stack, _)| stack.state != ThreadState::Descheduled).collect();
+    stacks.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let mut functions = BTreeMap::new();
+    for (stack, count) in stacks {
+        if let Some(frame) = stack.frames.iter().max_by_key(|frame| origin::interest(frame)) {
+            functions.entry(Arc::clone(&frame.function)).or_insert((Arc::clone(frame), 0)).1 += count;
+        }
+    }
+    functions
 }

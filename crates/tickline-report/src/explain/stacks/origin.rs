@@ -60,12 +60,23 @@ pub(super) fn compiler(stack: &ThreadStack) -> Option<&'static str> {
     stack.frames.iter().find_map(of).map(|&(.., name)| name)
 }
 
+/// Of the frames of a stack, the innermost of those that rank highest here is the one to name.
+pub(super) fn interest(frame: &Frame) -> (Origin, bool, bool) {
+    (Origin::of(frame), frame.binary.is_none(), !is_comprehension(frame))
+}
+
 /// Python makes a function of each, which its author thinks of as a part of the one around it.
-pub(super) fn is_comprehension(frame: &Frame) -> bool {
+fn is_comprehension(frame: &Frame) -> bool {
     ["<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"].iter().any(|name| frame.function.ends_with(name))
 }
 
 impl CallPath {
+    /// Whether it ends where asyncio or uvloop waits for events.
+    pub(super) fn is_in_selector(&self) -> bool {
+        let last = self.frames().iter().rfind(|frame| frame.binary.is_none());
+        last.is_some_and(|frame| ["/selectors.py", "/asyncio/runners.py"].iter().any(|file| frame.file.ends_with(file)))
+    }
+
     /// Whoever takes a child's output waits for a pipe, or sleeps between looks at it.
     pub(super) fn runs_child(&self) -> bool {
         let is_so = |frame: &Arc<Frame>| {

@@ -1,25 +1,27 @@
 //! Puts a diagnosis into the words and the keys of a finding.
 
-use std::path::Path;
-
 use tickline_format::{Frame, ThreadState};
 
+use super::origin::Origin;
 use super::{CallPath, Diagnosis, MIN_SAMPLES, OtherThread};
 use crate::explain::finding::{Finding, FrameRow, ThreadRow};
 
 /// The most frames of a path that a line of text shows.
 const MAX_SHOWN: usize = 8;
 
-/// The file is cut to its name. The JSON has all of it.
 fn place(frame: &Frame) -> String {
-    let location = frame.location();
-    format!("`{}` ({})", frame.function, Path::new(&location).file_name().unwrap_or_default().display())
+    crate::labels::place(&frame.function, &frame.location())
 }
 
 impl CallPath {
     /// From the frame that leads, inwards.
     fn words(&self) -> String {
-        let mut places: Vec<_> = self.frames()[self.lead()..].iter().map(|frame| place(frame)).collect();
+        let frames = &self.frames()[self.lead()..];
+        // The first call into a standard library says what was asked of it, and its insides add nothing.
+        let is_inside =
+            |index: usize| index > 0 && frames[index - 1..=index].iter().all(|it| Origin::of(it) == Origin::Runtime);
+        let mut places: Vec<_> =
+            (0..frames.len()).filter(|&index| !is_inside(index)).map(|index| place(&frames[index])).collect();
         if places.len() > MAX_SHOWN {
             places.splice(MAX_SHOWN / 2..places.len() - MAX_SHOWN / 2, ["…".to_owned()]);
         }
@@ -38,6 +40,11 @@ impl Diagnosis {
         let is_for_child =
             state != ThreadState::Gil && state.is_blocked() && self.path.as_ref().is_some_and(CallPath::runs_child);
         Some(if is_for_child { ThreadState::Child } else { state })
+    }
+
+    /// Whether its thread's event loop had nothing to do.
+    pub(in crate::explain) fn is_idle_loop(&self) -> bool {
+        self.waited() != Some(ThreadState::Gil) && self.path.as_ref().is_some_and(CallPath::is_in_selector)
     }
 
     /// The function to blame, which tells one kind of slow step from another.
@@ -74,10 +81,9 @@ impl Diagnosis {
         let doing = self.state.as_ref().map(|(state, _)| format!("{} ", state.words())).unwrap_or_default();
         let own = match &self.path {
             Some(path @ CallPath { samples, expected, .. }) => {
-                format!(
-                    "Of {all}, {samples} found it {doing}in {}{call}; {expected:.1} would be typical.",
-                    path.words()
-                )
+                let typical =
+                    if *expected >= 0.05 { format!("; {expected:.1} would be typical") } else { String::new() };
+                format!("Of {all}, {samples} found it {doing}in {}{call}{typical}.", path.words())
             }
             None if self.is_unseen => format!("In {all} it ran native code, which TICKLINE_STACKS=all shows."),
             None if samples <= MIN_SAMPLES => format!("No code can be named from {all}."),
@@ -98,8 +104,11 @@ impl Diagnosis {
         [own].into_iter().chain(self.others.iter().map(other)).collect()
     }
 
-    pub(in crate::explain) fn add_to(&self, finding: &mut Finding) {
-        finding.evidence.splice(0..0, self.evidence());
+    /// Unless the code `is_to_blame`, its stack is no evidence, and only the JSON has it.
+    pub(in crate::explain) fn add_to(&self, finding: &mut Finding, is_to_blame: bool) {
+        if is_to_blame {
+            finding.evidence.splice(0..0, self.evidence());
+        }
         finding.samples = self.samples;
         finding.wait = self.wait();
         finding.stack = self.path.as_ref().map(CallPath::rows).unwrap_or_default();

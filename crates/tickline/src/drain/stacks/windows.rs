@@ -6,39 +6,42 @@ use crate::drain::thread::Thread;
 
 /// Windows that are closer than this become one, so that very short steps do not make millions.
 const MIN_APART_NS: u64 = 50_000;
-/// A gap is slow if it is longer than twice the usual one, and this much more.
-const GAP_MARGIN_NS: u64 = 15_000_000;
 /// Only so much of a gap is kept, since its thread may never run another step.
 const MAX_GAP_NS: u64 = 10_000_000_000;
 /// How long a window waits for a sampler that is late.
 const PATIENCE_NS: u64 = 1_000_000_000;
 
-/// A thread's pauses between its steps, in ticks.
+/// A thread's pauses between its steps.
 #[derive(Default)]
 pub(in crate::drain) struct Gaps {
+    /// In ticks.
     began: Option<u64>,
-    usual: u64,
+    lengths: tickline_judge::Gaps,
 }
 
 impl Gaps {
     pub(in crate::drain) fn begin(&mut self, ticks: u64) {
         self.began = Some(ticks);
     }
+
+    /// `None` while the thread is in a step.
+    pub(in crate::drain) fn began(&self) -> Option<u64> {
+        self.began
+    }
 }
 
 #[derive(Default)]
 pub(in crate::drain) struct Windows {
-    /// In ticks, as the two below are.
+    /// In ticks, as `min_apart` is.
     all: Vec<Range<u64>>,
     min_apart: u64,
-    gap_margin: u64,
     ticks_in_ns: f64,
 }
 
 impl Windows {
     pub(in crate::drain) fn set_rate(&mut self, ticks_in_ns: f64) {
         self.ticks_in_ns = ticks_in_ns;
-        (self.min_apart, self.gap_margin) = (self.ticks(MIN_APART_NS), self.ticks(GAP_MARGIN_NS));
+        self.min_apart = self.ticks(MIN_APART_NS);
     }
 
     pub(super) fn ticks(&self, ns: u64) -> u64 {
@@ -57,13 +60,12 @@ impl Windows {
     /// A step begins.
     pub(in crate::drain) fn end_gap(&mut self, gaps: &mut Gaps, ticks: u64) {
         let Some(began) = gaps.began.take() else { return };
-        self.add_if_slow(began..ticks, gaps.usual);
-        // One slow gap moves it little.
-        gaps.usual = (7 * gaps.usual + ticks.saturating_sub(began).min(2 * gaps.usual + self.gap_margin)) / 8;
+        self.add_if_slow(began..ticks, gaps);
+        gaps.lengths.add((ticks.saturating_sub(began) as f64 / self.ticks_in_ns) as u64);
     }
 
-    fn add_if_slow(&mut self, gap: Range<u64>, usual: u64) {
-        if gap.end.saturating_sub(gap.start) > 2 * usual + self.gap_margin {
+    fn add_if_slow(&mut self, gap: Range<u64>, gaps: &Gaps) {
+        if gap.end.saturating_sub(gap.start) > self.ticks(gaps.lengths.limit_ns()) {
             self.add(gap.start..gap.end.min(gap.start + self.ticks(MAX_GAP_NS)));
         }
     }
@@ -75,7 +77,7 @@ impl Windows {
                 self.add(step.ticks..now);
             }
             if let Some(began) = thread.gaps.began {
-                self.add_if_slow(began..now, thread.gaps.usual);
+                self.add_if_slow(began..now, &thread.gaps);
             }
         }
     }
