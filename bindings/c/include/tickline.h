@@ -71,6 +71,20 @@ typedef struct tickline_member {
   uint32_t tokens;
 } tickline_member;
 
+// A key with a value. `tickline_int` and its like make one.
+typedef struct tickline_field {
+  // Without one, the field is left out.
+  const char *key;
+  // `TICKLINE_INT` to `TICKLINE_TEXT`.
+  uint32_t kind;
+  // For an integer or a truth.
+  int64_t integer;
+  // For a real number.
+  double real;
+  // For text.
+  const char *text;
+} tickline_field;
+
 // A place in the code that records. Make it static, with `TICKLINE_SITE`, and pass it to one kind of function only.
 typedef struct tickline_site {
   // Null until the first use. Then it points at a `uint32_t`, which is 0 while the site is off.
@@ -86,20 +100,6 @@ typedef struct tickline_site {
   // `TICKLINE_CORE` to `TICKLINE_VERBOSE`.
   uint32_t level;
 } tickline_site;
-
-// A key with a value. `tickline_int` and its like make one.
-typedef struct tickline_field {
-  // Without one, the field is left out.
-  const char *key;
-  // `TICKLINE_INT` to `TICKLINE_TEXT`.
-  uint32_t kind;
-  // For an integer or a truth.
-  int64_t integer;
-  // For a real number.
-  double real;
-  // For text.
-  const char *text;
-} tickline_field;
 
 #ifdef __cplusplus
 extern "C" {
@@ -155,6 +155,12 @@ void tickline_requests(tickline_id span, const struct tickline_member *list, siz
 
 // The server has received it. TTFT and queue time count from here.
 void tickline_request_arrived(const char *id, uint32_t prompt_tokens);
+
+// The same, for a server that learns a request's id or length some nanoseconds after receiving it.
+void tickline_request_arrived_ago(const char *id, uint32_t prompt_tokens, uint64_t ago_ns);
+
+// Adds a field to it, or replaces the one with its key.
+void tickline_request_record(const char *id, struct tickline_field field);
 
 // It enters a state, such as "WAITING" or "RUNNING", which lasts until the next.
 void tickline_request_state(const char *id, const char *name);

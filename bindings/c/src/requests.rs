@@ -1,10 +1,12 @@
 //! Requests, by their ids. A text id means the same request in every process.
 
 use std::ffi::c_char;
+use std::time::Duration;
 
 use tickline::__private::bindings;
 use tickline::Request;
 
+use crate::spans::{tickline_field, with_field};
 use crate::{guarded, items, text, tickline_id};
 
 /// What a batch does for a member.
@@ -55,6 +57,20 @@ pub unsafe extern "C" fn tickline_requests(span: tickline_id, list: *const tickl
 pub unsafe extern "C" fn tickline_request_arrived(id: *const c_char, prompt_tokens: u32) {
     // SAFETY: the caller keeps the crate's rule.
     unsafe { with_request(id, |request| request.arrived(prompt_tokens)) }
+}
+
+/// The same, for a server that learns a request's id or length some nanoseconds after receiving it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickline_request_arrived_ago(id: *const c_char, prompt_tokens: u32, ago_ns: u64) {
+    // SAFETY: the caller keeps the crate's rule.
+    unsafe { with_request(id, |request| request.arrived_ago(prompt_tokens, Duration::from_nanos(ago_ns))) }
+}
+
+/// Adds a field to it, or replaces the one with its key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tickline_request_record(id: *const c_char, field: tickline_field) {
+    // SAFETY: the caller keeps the crate's rule.
+    unsafe { with_request(id, |it| with_field(&field, |key, value| bindings::record_on_request(it, key, value))) }
 }
 
 /// It enters a state, such as "WAITING" or "RUNNING", which lasts until the next.

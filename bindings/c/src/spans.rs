@@ -106,7 +106,7 @@ unsafe fn with_values<T: Default>(
     })
 }
 
-unsafe fn with_field(field: &tickline_field, take: impl FnOnce(&str, Value<'_>)) {
+pub(crate) unsafe fn with_field(field: &tickline_field, take: impl FnOnce(&str, Value<'_>)) {
     // SAFETY: the caller keeps the crate's rule. The pointer to text is followed only for text.
     let (key, text) = unsafe { (text(field.key), (field.kind == TICKLINE_TEXT).then(|| text(field.text)).flatten()) };
     let value = match field.kind {

@@ -45,7 +45,7 @@ pub(crate) struct Export {
     /// [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = part_size)]
     part_size: Option<u64>,
-    /// Keep only this request, and the steps that served it
+    /// Keep only the request with this id, or with this in its field `id` or `trace_id`, and the steps that served it
     #[arg(long, value_name = "ID")]
     request: Option<String>,
     /// Keep only the time of these steps: one number, or a range such as 100-120 with both ends included

@@ -134,7 +134,6 @@ impl Chunk<'_> {
     ) -> Option<()> {
         let (&kind, mut fields) = record.split_first()?;
         match kind {
-            ..Record::COUNT => visit(ticks, Record::take(&mut record)?)?,
             KIND_SLOT => {
                 let slot = u32::take(&mut fields).filter(|&slot| slot <= self.max_slot)? as usize;
                 let keys = &mut self.decoder.keys;
@@ -147,6 +146,7 @@ impl Chunk<'_> {
                     visit(ticks, Record::Request(key, event))?;
                 }
             }
+            _ if Record::has(kind) => visit(ticks, Record::take(&mut record)?)?,
             _ => {}
         }
         Some(())

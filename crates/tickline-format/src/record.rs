@@ -337,4 +337,22 @@ pub enum Record<'a> {
     Samples(StackRecord, SampleTimes),
     /// An engine or an event loop stood still.
     Stall(Box<Stall>),
+    /// One field of a request, with its key.
+    RequestField(RequestKey, &'a [u8]),
+    /// As [`RequestEvent::Arrived`], of a request that arrived before the record's time.
+    ArrivedEarlier {
+        /// The request.
+        key: RequestKey,
+        /// The length of its prompt.
+        prompt_tokens: u64,
+        /// How long before.
+        ago_ns: u64,
+    },
+    /// Something that the process was meant to record and cannot. It comes again in each segment.
+    Warning {
+        /// In words.
+        text: &'a str,
+        /// Events of requests are missing because of it.
+        spoils_requests: bool,
+    },
 }

@@ -181,9 +181,9 @@ macro_rules! structs {
     )*};
 }
 
-/// An enum whose variants are numbered from 0.
+/// An enum whose variants have numbers.
 pub(crate) trait Variants {
-    const COUNT: u8;
+    fn has(number: u8) -> bool;
 }
 
 /// The same for the variants of an enum, each with its number.
@@ -215,7 +215,10 @@ macro_rules! variants {
         }
 
         impl<'a> Variants for $type {
-            const COUNT: u8 = [$($number),*].len() as u8;
+            #[inline]
+            fn has(number: u8) -> bool {
+                [$($number),*].contains(&number)
+            }
         }
     };
 }
@@ -299,4 +302,7 @@ variants!(Record<'a> {
     31 => Frame(number, frame),
     32 => Samples(stack, times),
     33 => Stall(stall),
+    34 => RequestField(key, field),
+    35 => ArrivedEarlier { key, prompt_tokens, ago_ns },
+    36 => Warning { text, spoils_requests },
 });

@@ -11,6 +11,8 @@ use crate::formatting::{ms, number};
 use crate::names::FORWARD_NAMES;
 
 const MOST_EXACT: usize = 100_000;
+/// A pass without requests, by which an idle replica keeps in step with the others. The gap that holds one is no bubble.
+const DUMMY_PASS: &str = "dummy_forward";
 
 #[derive(Serialize)]
 pub(crate) struct Row {
@@ -72,8 +74,17 @@ impl Bubbles {
     pub(crate) fn add(&mut self, slice: &Slice<'_>, forward: Option<usize>) {
         if let Some(kind) = forward {
             self.add_pass(kind, slice);
+        } else if slice.site.name.as_deref() == Some(DUMMY_PASS) {
+            self.skip_gap(slice);
         } else if shows_sampling(slice) {
             self.is_sampling = true;
+        }
+    }
+
+    #[cold]
+    fn skip_gap(&mut self, slice: &Slice<'_>) {
+        for passes in &mut self.passes[usize::from(slice.on_device.is_some())] {
+            *entry(&mut passes.last, slice.process.index) = LastPass::default();
         }
     }
 

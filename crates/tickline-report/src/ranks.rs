@@ -20,8 +20,8 @@ const MOST_EXACT: usize = 10_000;
 const MAX_LISTED: usize = 10_000;
 const MAX_WORST: usize = 256;
 
-/// A run, a name and a number.
-type Key = (usize, NameId, u64);
+/// A run, a replica, a name and a number.
+type Key = (usize, Option<u64>, NameId, u64);
 
 #[derive(Clone, Copy)]
 struct Share {
@@ -81,7 +81,7 @@ pub(crate) struct Ranks {
 
 impl Ranks {
     pub(crate) fn add(&mut self, step: &Step) {
-        let key = (step.run, step.name, step.number);
+        let key = (step.run, step.replica, step.name, step.number);
         // A process that comes a second time has used the number again.
         if self.waiting.get(&key).is_some_and(|shares| shares.iter().any(|share| share.process == step.process)) {
             self.decide(key);
@@ -110,8 +110,8 @@ impl Ranks {
         }
     }
 
-    fn decide(&mut self, key @ (_, name, number): Key) {
-        // Replicas count their steps alike too, but have batches of their own and wait for nobody.
+    fn decide(&mut self, key @ (_, _, name, number): Key) {
+        // Replicas that do not say so count their steps alike too, but have batches of their own and wait for nobody.
         let are_ranks = |shares: &Vec<Share>| {
             shares.iter().any(|it| it.wait_ns > 0) || shares.iter().all(|it| it.batch == shares[0].batch)
         };

@@ -14,6 +14,8 @@ use crate::{bubbles, devices, explain, hops, ranks, spans};
 
 const TOO_MANY_REQUESTS: &str = "There are no serving figures, because more requests were in flight than can be followed. \
     A request whose end is never recorded stays in flight.";
+const SPOILT_REQUESTS: &str =
+    "There are no serving figures, because the server's requests could not be followed. A warning says why.";
 
 /// What to leave out, and what counts as good.
 #[derive(Clone, Copy, Debug, Default)]
@@ -118,7 +120,8 @@ impl Report {
         }
         notes.extend(names.note());
         let (spans, events) = spans.finish(&names);
-        let serving_withheld = (summary.requests_cut_off > 0).then_some(TOO_MANY_REQUESTS);
+        let serving_withheld = (summary.has_spoilt_requests.then_some(SPOILT_REQUESTS))
+            .or((summary.requests_cut_off > 0).then_some(TOO_MANY_REQUESTS));
         let serving = if serving_withheld.is_some() { None } else { totals.finish() };
         let explain::Explanation { findings, slow_steps, stacks, cpu_waits } =
             explain.explain(&mut ranks, &spans, serving.as_ref(), &labels, &summary);
@@ -166,7 +169,7 @@ impl Report {
         row.latencies().filter(|_| self.serving.is_some() && self.warmup.is_over(row.run, row.time.start))
     }
 
-    /// Files that are damaged, captures without an end, and requests that are left out of the figures.
+    /// Files that are damaged, captures without an end, hooks that failed, and requests that are left out of the figures.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -18,6 +18,8 @@ pub(crate) struct Step {
     pub(crate) run: usize,
     pub(crate) name: NameId,
     pub(crate) number: u64,
+    /// Its field `replica`. Only the processes of one replica work on the same batch.
+    pub(crate) replica: Option<u64>,
     pub(crate) time: Interval,
     pub(crate) is_sampled: bool,
     /// Its spans were recorded.
@@ -120,6 +122,7 @@ impl Steps {
         step.run = slice.process.run;
         step.name = name;
         step.number = own.number;
+        step.replica = slice.fields().find(|&(key, _)| key == "replica").and_then(|(_, it)| Some(it.as_f64()? as u64));
         step.time = slice.time;
         step.is_sampled = is_sampled;
         step.has_inside = is_sampled || slice.is_kept;

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use foldhash::{HashMap, HashSet};
+use tickline_format::fields::Value;
 use tickline_format::{RequestKey, StepRef};
 
 use crate::tracks::MAX_DEPTH;
@@ -22,7 +23,7 @@ pub struct Cut {
 
 #[derive(Clone, Debug, Default)]
 struct Focus {
-    keys: Vec<RequestKey>,
+    keys: HashSet<RequestKey>,
     /// By process.
     steps: HashSet<(usize, StepRef)>,
     /// The serials of the slices that name the request.
@@ -63,10 +64,29 @@ impl Cut {
         Ok(search(timeline, picks)?.map(|window| Self { window, request: None, is_unabridged: true }))
     }
 
-    /// The request with this id, if there is one, and the steps and spans that name it with all that they cover.
+    /// The request with this id, and the steps and spans that name it with all that they cover. If there is none, those that
+    /// have it in their field `id` or `trace_id`.
     pub fn request(timeline: &Timeline, id: &str) -> Result<Option<Self>, Error> {
-        let mut focus =
-            Focus { keys: [true, false].map(|is_text| RequestKey::new(id, is_text)).into(), ..Focus::default() };
+        let own_keys = HashSet::from_iter([true, false].map(|is_text| RequestKey::new(id, is_text)));
+        if let Some(cut) = Self::requests(timeline, own_keys)? {
+            return Ok(Some(cut));
+        }
+        let is_id = |value: Value<'_>| match value {
+            Value::Text(text) => text == id,
+            Value::Unsigned(number) => id.parse() == Ok(number),
+            Value::Signed(number) => id.parse() == Ok(number),
+            _ => false,
+        };
+        let mut keys = HashSet::default();
+        let found = search(timeline, |slice| {
+            let has_id = || slice.fields().any(|(key, value)| matches!(key, "id" | "trace_id") && is_id(value));
+            slice.request.is_some_and(|key| has_id() && keys.insert(key))
+        })?;
+        if found.is_some() { Self::requests(timeline, keys) } else { Ok(None) }
+    }
+
+    fn requests(timeline: &Timeline, keys: HashSet<RequestKey>) -> Result<Option<Self>, Error> {
+        let mut focus = Focus { keys, ..Focus::default() };
         let picks = |slice: &Slice<'_>| {
             let serves = slice.members().any(|member| focus.keys.contains(&member.key));
             if serves {

@@ -175,6 +175,7 @@ impl<'a> Reader<'a> {
         self.close_gap(sink);
         self.state.cut_all_off(sink);
         self.state.report_omissions(&self.capture.path, sink, summary);
+        self.state.report_warnings(summary);
         summary.has_stacks |= self.state.has_stacks();
         sink.process_ended(self.state.process(), self.now());
         for lost in &self.state.lost {

@@ -7,11 +7,13 @@ use std::fmt;
 pub struct Summary {
     /// One total for each cause.
     pub lost: Vec<Lost>,
-    /// Files that are damaged, captures without an end, and what did not fit into memory.
+    /// Files that are damaged, captures without an end, what a process could not record, and what did not fit into memory.
     pub warnings: Vec<String>,
     /// How many requests were given without an ending because too many were in flight. If any were, others may be
     /// missing, so no figure over all requests is right.
     pub requests_cut_off: u64,
+    /// A process could not record some events of its requests, as one of the warnings says.
+    pub has_spoilt_requests: bool,
     /// Whether [`Timeline::walk_stacks`](crate::Timeline::walk_stacks) has anything to give.
     pub has_stacks: bool,
     pub(crate) bytes_read: u64,
@@ -23,7 +25,12 @@ impl Summary {
         for lost in other.lost {
             lost.add_to(&mut self.lost);
         }
-        self.warnings.extend(other.warnings);
+        for warning in other.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.has_spoilt_requests |= other.has_spoilt_requests;
         self.requests_cut_off += other.requests_cut_off;
         self.has_stacks |= other.has_stacks;
         self.bytes_read += other.bytes_read;

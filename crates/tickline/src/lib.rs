@@ -115,6 +115,7 @@ pub mod __private {
         pub use crate::process::interpreter::*;
         pub use crate::record::local::OWN_STACK;
         pub use crate::record::site::Site;
+        pub use crate::record::warnings::warn;
         pub use crate::sys::library::stay_loaded;
         pub use crate::sys::log::log;
         pub use crate::sys::stacks::{Interpreter, name_python_thread};

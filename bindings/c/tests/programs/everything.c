@@ -82,7 +82,8 @@ static void elsewhere(void) {
 
 int main(int count, char **arguments) {
     if (count > 1) return arguments[1][0] == 'm' ? misuse() : elsewhere(), 0;
-    tickline_request_arrived("cmpl-1", 3);
+    tickline_request_arrived_ago("cmpl-1", 3, 1000);
+    tickline_request_record("cmpl-1", tickline_text("tenant", "a"));
     for (unsigned number = 0; number < 4; number++) {
         TICKLINE_STEP(step, "decode", number);
         tickline_member member = {"cmpl-1", TICKLINE_DECODE, 1};

@@ -169,3 +169,26 @@ fn other_users_can_neither_steer_it_nor_redirect_it() {
     assert!(redirected.finish().succeeded().stderr.contains("link is another user's link"));
     assert_eq!((precious.read_dir().unwrap().count(), crate::support::bytes_in(&precious)), (3, 3 << 20));
 }
+
+#[test]
+fn a_process_without_steps_stops_when_another_has_had_its_steps() {
+    let program = Program::new(|_| {
+        obey(|line| match line {
+            "step" => drop(step!("step", 0)),
+            _ => drop(span!("request")),
+        })
+    });
+    let [mut front, mut quick, mut slow] = [(); 3].map(|()| listening(&program, &[STANDBY]));
+    let recording = || status(&program).iter().filter(|process| !process["capture"].is_null()).count();
+    assert!(program.tickline(&["start", "--steps", "2"]).status.success());
+    front.tell("request");
+    slow.tell("step");
+    assert_eq!(recording(), 3);
+    quick.tell("step");
+    quick.tell("step");
+    front.await_log("wrote", 1);
+    quick.await_log("wrote", 1);
+    assert_eq!(recording(), 1);
+    slow.tell("step");
+    assert_eq!([front, slow].map(|process| process.finish().trace().slices().count()), [1, 2]);
+}

@@ -306,3 +306,26 @@ fn the_example_pipeline_is_one_trace_with_a_straggler() {
     assert_eq!(report["straggler_by_step"].as_array().unwrap().len(), 60);
     assert_opens_everywhere(&trace);
 }
+
+#[test]
+fn stragglers_are_sought_within_each_replica() {
+    let program = Program::new(|argument| {
+        let (replica, work_ms) = argument.split_once(' ').unwrap();
+        let replica: u64 = replica.parse().unwrap();
+        for number in 0..6 {
+            // In half of the steps, the two replicas happen to have batches of one size.
+            let _step = tickline::step!("step", number, replica, batch_size = 1 + replica * (number % 2));
+            crate::support::sleep_ms(work_ms.parse().unwrap());
+        }
+    });
+    let start = |argument| Running::start(program.command(&[], argument, &[ON, ("TICKLINE_LABEL", argument)]));
+    for process in ["0 1", "0 60", "1 200", "1 120"].map(start) {
+        process.finish();
+    }
+    let report = report(program.home.path(), &["--all"]);
+    let rows = report["stragglers"].as_array().unwrap().iter().filter(|row| row["straggled"].as_u64() >= Some(5));
+    let mut slowest: Vec<_> =
+        rows.map(|row| (row["process"].as_str().unwrap(), row["steps"].as_u64().unwrap())).collect();
+    slowest.sort_unstable();
+    assert_eq!(slowest, [("0 60", 6), ("1 200", 6)]);
+}

@@ -258,7 +258,9 @@ fn every_record() {
     tickline::set_label("fixture");
     let (request, _whole) =
         (Request::new("cmpl-1"), span!("whole", signed = -1, real = 0.5, single = 0.5_f32, truth = true));
-    request.arrived(3);
+    request.arrived_ago(3, std::time::Duration::ZERO);
+    request.record("tenant", "a");
+    tickline::__private::bindings::warn("a hook is missing", false);
     request.state("RUNNING");
     for number in 1..=3 {
         let step = step!("decode", number);

@@ -264,3 +264,55 @@ fn usage_tracks_follow_the_process() {
     assert!((1.0..=100.0).contains(&highest("host CPU, % of all cores")));
     assert!(program.run(&[ON]).trace().all("process memory, MiB").is_empty());
 }
+
+#[test]
+fn a_request_has_fields_and_is_found_by_its_clients_id_and_its_trace() {
+    let program = Program::new(|_| {
+        for (name, trace) in [("a", "4bf9"), ("b", "4bf9"), ("c", "00f0")] {
+            let request = Request::new(name);
+            request.arrived(1);
+            request.record("id", format!("cmpl-{name}"));
+            request.record("trace_id", trace);
+            request.record("retries", 1);
+            request.record("retries", 2);
+            step!("step", 0).requests([request]);
+            request.finished();
+            request.record("late", true);
+        }
+    });
+    let trace = program.run(&[ON]).trace();
+    let expected = json!({
+        "prompt_tokens": 1, "output_tokens": 0, "ending": "finished", "id": "cmpl-a", "trace_id": "4bf9", "retries": 2
+    });
+    assert_eq!(trace.one("a").fields(), expected);
+    let found = |id| {
+        let cut = program.export(&["--request", id]);
+        ["a", "b", "c", "step"].map(|name| cut.all(name).len())
+    };
+    assert_eq!([found("cmpl-c"), found("4bf9")], [[0, 0, 1, 1], [1, 1, 0, 2]]);
+    assert!(!program.tickline(&["export", "--request", "2"]).status.success());
+}
+
+#[test]
+fn an_arrival_can_be_recorded_afterwards() {
+    let program = Program::new(|_| {
+        let _run = span!("run");
+        let received = std::time::Instant::now();
+        sleep_ms(50);
+        let (early, late) = (Request::new("early"), Request::new("late"));
+        late.arrived(1);
+        early.arrived_ago(7, received.elapsed());
+        for request in [early, late] {
+            request.tokens(1);
+            request.finished();
+        }
+    });
+    let trace = program.run(&[ON]).trace();
+    let (early, late) = (trace.one("early"), trace.one("late"));
+    assert!(
+        trace.one("run").start_ns() <= early.start_ns() + 1_000_000 && early.args["ttft_ms"].as_f64() >= Some(50.0)
+    );
+    assert!(early.start_ns() < late.start_ns() && trace.lost() == 0);
+    let serving = &report(program.home.path(), &[])["serving"];
+    assert!(serving["total_input_tokens"] == 8 && serving["max_ttft_ms"].as_f64() >= Some(50.0), "{serving}");
+}

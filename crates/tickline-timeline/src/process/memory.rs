@@ -60,6 +60,7 @@ impl State {
             Record::Fields(span, more) => {
                 (more.len() + self.find(span).map_or(0, |it| self.open[it].fields().len()), 0)
             }
+            Record::RequestField(key, more) => (more.len() + self.requests.field_bytes(key), 0),
             Record::Members(span, more) => {
                 let details = self.find(span).and_then(|span| self.open[span].details());
                 let bytes = more.len() + details.map_or(0, |it| it.members().len());

@@ -8,7 +8,11 @@ use tickline_format::{LossCause, Record, RequestEvent, SampleTimes, StackRecord,
 use super::omissions::Omitted;
 use super::slice_builder::Derived;
 use super::state::{State, Thread};
-use crate::{Interval, Lost, LostTo, Outcome, Sink, Summary, stacks};
+use crate::{Arrival, Interval, Lost, LostTo, Outcome, Sink, Summary, printable, stacks};
+
+/// A reader's limit of memory does not count warnings, so they are kept small.
+const MAX_WARNINGS: usize = 16;
+const MAX_WARNING_BYTES: usize = 1024;
 
 impl State {
     /// Returns `None` for a record that makes no sense where it stands.
@@ -154,6 +158,19 @@ impl State {
                 self.events += u64::from(!matches!(event, RequestEvent::Named(_)));
                 self.requests.apply(key, event, at, &mut self.builder, sink);
             }
+            Record::RequestField(key, field) => self.requests.add_field(key, field, at, &mut self.builder, sink),
+            Record::ArrivedEarlier { key, prompt_tokens, ago_ns } => {
+                self.events += 1;
+                let arrival = Arrival { at: at.saturating_sub(ago_ns), prompt_tokens };
+                self.requests.arrive(key, arrival, &mut self.builder, sink);
+            }
+            Record::Warning { text, spoils_requests } => {
+                self.has_spoilt_requests |= spoils_requests;
+                let text = &text[..text.floor_char_boundary(MAX_WARNING_BYTES)];
+                if self.warnings.len() < MAX_WARNINGS && !self.warnings.iter().any(|known| known == text) {
+                    self.warnings.push(text.to_owned());
+                }
+            }
             Record::Loss(loss) => {
                 let time = self.until(loss.since, at);
                 let to = match loss.cause {
@@ -263,6 +280,17 @@ impl State {
             summary.warnings.push(format!("{}: {cause}", path.display()));
             if omission.what == Omitted::Requests {
                 summary.requests_cut_off += omission.count;
+            }
+        }
+    }
+
+    /// Passes on what the process said that it could not record. Several processes may have said the same.
+    pub(crate) fn report_warnings(&mut self, summary: &mut Summary) {
+        summary.has_spoilt_requests |= self.has_spoilt_requests;
+        for warning in std::mem::take(&mut self.warnings) {
+            let warning = printable(&warning).into_owned();
+            if !summary.warnings.contains(&warning) {
+                summary.warnings.push(warning);
             }
         }
     }

@@ -103,6 +103,9 @@ pub(crate) struct State {
     pub(crate) events: u64,
     pub(crate) lost: Vec<Lost>,
     pub(crate) has_ended: bool,
+    /// What the process said that it could not record, and whether that includes events of requests.
+    pub(super) warnings: Vec<String>,
+    pub(super) has_spoilt_requests: bool,
     /// While restated spans are read: those that began before this time have been cut off once already.
     pub(crate) restating_after: Option<u64>,
     /// Set to the limit once the open spans have outgrown it. No record is taken after that.
@@ -153,6 +156,8 @@ impl State {
             events: 0,
             lost: Vec::new(),
             has_ended: false,
+            warnings: Vec::new(),
+            has_spoilt_requests: false,
             restating_after: None,
             exceeded_limit: None,
             limits,

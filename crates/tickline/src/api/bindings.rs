@@ -6,7 +6,8 @@ use tickline_format::fields::{self, MAX_RECORD_BYTES, MAX_TEXT_BYTES};
 
 pub use super::event_loop::timer_was_late;
 use super::future::FutureSpan;
-use super::request::{Member, record_members};
+pub use super::request::Chunks;
+use super::request::{Member, Request, record_members};
 use super::span::Span;
 use super::step::{EnteredStep, Step, StepNumber};
 use crate::control::{Level, table};
@@ -149,6 +150,11 @@ pub fn record(span: u64, key: &str, value: Value<'_>) {
     if span != 0 {
         local().field(Kind::Field, 0, span, key, value);
     }
+}
+
+/// Adds a field to a request.
+pub fn record_on_request(request: &Request, key: &str, value: Value<'_>) {
+    request.record_value(key, value);
 }
 
 /// Names the requests of a span of this thread.

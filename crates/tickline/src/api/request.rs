@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tickline_format::{self as format, Ending, Phase, RequestKey, fields};
 
+use super::field::Field;
 use super::gate::is_recording;
 use crate::COMPILED_IN;
 use crate::record::entry::Kind;
@@ -67,6 +69,30 @@ impl Request {
     #[inline]
     pub fn arrived(&self, prompt_tokens: impl TryInto<u32>) {
         self.count(Kind::RequestArrived, prompt_tokens.try_into().unwrap_or(0));
+    }
+
+    /// As [`arrived`](Self::arrived), for a server that learns a request's id or length some time after receiving it.
+    pub fn arrived_ago(&self, prompt_tokens: impl TryInto<u32>, ago: Duration) {
+        if is_recording() {
+            self.introduce();
+            let (tokens, ago_ns) =
+                (prompt_tokens.try_into().unwrap_or(0), ago.as_nanos().try_into().unwrap_or(u64::MAX));
+            local().words(Priority::Event, Kind::RequestArrived, tokens, clock::ticks(), [self.key.0, ago_ns]);
+        }
+    }
+
+    /// Adds a field, or replaces the one with this key, between its arrival and its end. `tickline export --request` also
+    /// finds a request by its fields `id` and `trace_id`.
+    #[inline]
+    pub fn record(&self, key: &str, value: impl Field) {
+        self.record_value(key, value.value());
+    }
+
+    pub(crate) fn record_value(&self, key: &str, value: fields::Value<'_>) {
+        if is_recording() {
+            self.introduce();
+            local().field(Kind::RequestField, clock::ticks(), self.key.0, key, value);
+        }
     }
 
     /// It enters a state, such as `WAITING`, `RUNNING` or `SWAPPED`, which lasts until the next. Any name will do.
@@ -199,6 +225,26 @@ impl From<&Request> for Member {
     #[inline]
     fn from(request: &Request) -> Self {
         request.member(Phase::NotGiven, 0)
+    }
+}
+
+/// The chunks that a batch puts out. They count as one moment, since reading the clock is most of what a chunk costs.
+#[derive(Default)]
+pub struct Chunks {
+    ticks: Option<u64>,
+}
+
+impl Chunks {
+    /// As [`Request::tokens`], for a caller that has seen that a capture is running.
+    #[inline]
+    pub fn add(&mut self, request: &Request, count: u32) {
+        // An id is written with its own time, and a thread's entries must stay in order.
+        if !request_id_cache::is_known(request.key) {
+            request.introduce();
+            self.ticks = None;
+        }
+        let ticks = *self.ticks.get_or_insert_with(clock::ticks);
+        local().words(Priority::Event, Kind::RequestTokens, count, ticks, [request.key.0]);
     }
 }
 

@@ -15,6 +15,17 @@ pub enum Command {
     Stop,
     /// With the reason.
     Snapshot(String),
+    /// From a process that has had the steps that `Start` asked for. One that has no steps stops with it.
+    StepsDone,
+    /// From a process that is about to kill this one. It ends its capture as it would at exit, and removes its mailbox.
+    Finish,
+}
+
+impl Command {
+    /// Only the `tickline` command collects answers.
+    pub(crate) fn wants_answer(&self) -> bool {
+        !matches!(self, Self::StepsDone | Self::Finish)
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

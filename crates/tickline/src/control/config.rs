@@ -103,6 +103,11 @@ impl Config {
         latest.is_some_and(|assignment| assignment.source == Source::File)
     }
 
+    pub(crate) fn has_steps_by_command(&self) -> bool {
+        let latest = self.assignments.iter().rfind(|assignment| assignment.setting.key == "profiler_step_num");
+        latest.is_some_and(|assignment| assignment.source == Source::Command)
+    }
+
     pub(crate) fn create_file(&self) -> io::Result<()> {
         self.path.as_ref().map_or(Ok(()), |path| file::create(path, &self.default_dir()))
     }

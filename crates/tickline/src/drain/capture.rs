@@ -213,6 +213,7 @@ impl Capture {
             self.header.label.clone_from(&self.config.settings.label);
             chunk.push_untimed(&Record::Label(&self.header.label));
         }
+        chunk.add_new_warnings();
         if chunk.has_transfers && !std::mem::replace(&mut self.header.has_transfers, true) {
             chunk.push_untimed(&Record::HasTransfers);
         }

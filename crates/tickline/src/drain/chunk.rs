@@ -6,6 +6,7 @@ use tickline_timeline::entry;
 
 use super::thread::Thread;
 use crate::record::site::{OWN_COUNTERS, Site};
+use crate::record::warnings;
 
 pub(super) struct ChunkBuilder {
     pub(super) encoder: Encoder,
@@ -15,6 +16,8 @@ pub(super) struct ChunkBuilder {
     pub(super) has_transfers: bool,
     /// By site.
     is_described: Vec<bool>,
+    /// How many of the process's warnings the segment has.
+    warnings: usize,
     /// Each chunk names its thread and that one's context anew, so that it does not need the chunk before it.
     current_thread: Option<u32>,
     /// From 1.
@@ -29,6 +32,7 @@ impl ChunkBuilder {
             lost_events: 0,
             has_transfers: false,
             is_described: Vec::new(),
+            warnings: 0,
             current_thread: None,
             serial: 1,
         }
@@ -44,6 +48,7 @@ impl ChunkBuilder {
         self.encoder.begin_segment(ChunkHead::default());
         self.begin_chunk(reading, true);
         self.is_described.clear();
+        self.warnings = 0;
         for thread in threads {
             thread.is_described = false;
         }
@@ -76,6 +81,13 @@ impl ChunkBuilder {
         {
             self.has_transfers |= site.kind == SiteKind::Transfer;
             self.push_untimed(&Record::Site(number, Box::new(site.describe())));
+        }
+    }
+
+    pub(super) fn add_new_warnings(&mut self) {
+        while let Some(warning) = warnings::nth(self.warnings) {
+            self.push_untimed(&warning);
+            self.warnings += 1;
         }
     }
 

@@ -18,6 +18,7 @@ use crate::control::config::Config;
 use crate::control::settings::Source;
 use crate::record::recorder::Recorder;
 use crate::store::export_worker::ExportWorker;
+use crate::store::neighbours;
 use crate::store::output_dir::{CurrentDir, OutputDir};
 use crate::sys::log::log;
 use crate::sys::rate_limit::RateLimit;
@@ -75,6 +76,8 @@ struct Drain<'a, H: 'static> {
     commands: Commands,
     polls: u64,
     has_complained: bool,
+    /// Another process is about to kill this one.
+    must_finish: bool,
     /// Whom the process ran as at the last poll.
     user: u32,
 }
@@ -95,6 +98,7 @@ pub(crate) fn run<H: Host>(host: &'static H, inbox: &Receiver<Message>) {
         commands: Commands::default(),
         polls: 0,
         has_complained: false,
+        must_finish: false,
         user: host::user(),
     };
     let mut next_poll = Instant::now();
@@ -106,6 +110,9 @@ pub(crate) fn run<H: Host>(host: &'static H, inbox: &Receiver<Message>) {
         if began >= next_poll {
             next_poll = began + POLL_PERIOD;
             drain.poll();
+        }
+        if drain.must_finish {
+            return drain.exit(clock::reading(), crossbeam_channel::bounded(1).0);
         }
         let pause = match drain.enforce_limits() {
             Some(left) => left.min(host.period().saturating_sub(began.elapsed())),
@@ -295,6 +302,10 @@ impl<H: Host> Drain<'_, H> {
         let left = capture.time_left().filter(|_| capture.paused_at.is_none()).unwrap_or(Duration::MAX);
         let is_current = capture.paused_at.is_none() && config.version == self.version;
         if is_current && (left.is_zero() || self.host.recorder().steps.limit_is_reached()) {
+            let steps = &self.host.recorder().steps;
+            if config.has_steps_by_command() && steps.limit_is_reached() && steps.has_counted() {
+                neighbours::tell_steps_done(&config.settings.dir);
+            }
             self.set("enable", "0", Source::Limit);
             if config.was_on_before_command {
                 self.host.change(Box::new(Config::resume));
@@ -329,8 +340,11 @@ impl<H: Host> Drain<'_, H> {
         match dir {
             Ok(dir) => {
                 for (id, command) in self.commands.take(&dir) {
+                    let wants_answer = command.wants_answer();
                     let outcome = self.obey(command);
-                    self.commands.conclude(id, outcome);
+                    if wants_answer {
+                        self.commands.conclude(id, outcome);
+                    }
                 }
                 if self.commands.is_answer_due() {
                     self.host.recorder().wake_drain();
@@ -359,6 +373,16 @@ impl<H: Host> Drain<'_, H> {
             }
             Command::Stop => {
                 self.set("enable", "0", Source::Command);
+                Outcome::Obeyed
+            }
+            Command::StepsDone => {
+                if self.host.config().has_steps_by_command() {
+                    self.host.recorder().steps.reach_limit_if_unused();
+                }
+                Outcome::Obeyed
+            }
+            Command::Finish => {
+                self.must_finish = true;
                 Outcome::Obeyed
             }
             Command::Snapshot(why) => {

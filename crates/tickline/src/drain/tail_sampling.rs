@@ -161,7 +161,7 @@ impl TailSampler {
             End | Field | Members | Detach | Start | Finish | TaskField | TaskMembers | Enter | Exit | Close
             | Launch => self.spans.get(&entry.span()).map(|span| span.step),
             Step | StepEnd | Thread | Context | Ran | DeviceClock | LoopBlocked => None,
-            RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => None,
+            RequestName | RequestState | RequestField | RequestArrived | RequestTokens | RequestEnded => None,
         }
     }
 

@@ -127,7 +127,11 @@ impl Translator {
                 self.chunk.push(ticks, &Record::Request(RequestKey(key), RequestEvent::Named(text(id))));
             }
             Kind::RequestState => self.request(entry, RequestEvent::State(text(entry.words::<1>().1))),
-            Kind::RequestArrived => self.request(entry, RequestEvent::Arrived(small.into())),
+            Kind::RequestField => {
+                let ([key], field) = entry.words();
+                self.chunk.push(ticks, &Record::RequestField(RequestKey(key), field));
+            }
+            Kind::RequestArrived => self.arrive(entry),
             Kind::RequestTokens => self.request(entry, RequestEvent::Tokens(small.into())),
             Kind::RequestEnded => {
                 let ending = [Ending::Finished, Ending::Cancelled, Ending::Failed][small as usize];
@@ -187,6 +191,15 @@ impl Translator {
         let stall = stall_in(StallKind::EventLoop, since, thread.tid, self.tasks.get(task).map(|task| &task.span));
         self.chunk.push(entry.ticks, &Record::Stall(Box::new(Stall { is_over: true, ..stall })));
         self.stack_windows.add(since..entry.ticks);
+    }
+
+    fn arrive(&mut self, entry: &Entry<'_>) {
+        let prompt_tokens = entry.small().into();
+        let Some(([key, ago_ns], _)) = take_words(entry.payload) else {
+            return self.request(entry, RequestEvent::Arrived(prompt_tokens));
+        };
+        self.chunk.events += 1;
+        self.chunk.push(entry.ticks, &Record::ArrivedEarlier { key: RequestKey(key), prompt_tokens, ago_ns });
     }
 
     /// How a record names an open span. If it is on `thread`, that becomes the current one.

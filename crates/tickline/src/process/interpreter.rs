@@ -6,6 +6,7 @@ use super::state::{self, Process, SCRIPT};
 use crate::control::config::Config;
 use crate::control::environment::PROGRAM_VARIABLE;
 use crate::drain::main_loop::Host;
+use crate::store::neighbours;
 use crate::sys::reentrancy::muted;
 use crate::sys::thread::without_signals;
 
@@ -56,6 +57,13 @@ pub fn drain_often() {
     if let Some(process) = Process::existing() {
         process.has_short_period.store(true, Relaxed);
         process.recorder.wake_drain();
+    }
+}
+
+/// Has these processes, which are about to be killed, end their captures as they would at exit. This one may be among them.
+pub fn finish_before_kill(pids: &[u32]) {
+    if let Some(directory) = peek(|config| config.needs_drain().then(|| config.settings.dir.clone())) {
+        neighbours::finish(&directory, pids);
     }
 }
 

@@ -77,7 +77,9 @@ kinds! {
     RequestName,
     /// Nothing; the request's key, then the state's name.
     RequestState,
-    /// The prompt's tokens; the request's key.
+    /// Nothing; the request's key, then a keyed value.
+    RequestField,
+    /// The prompt's tokens; the request's key, then how many nanoseconds ago if it was not now.
     RequestArrived,
     /// Their count; the request's key.
     RequestTokens,
@@ -110,7 +112,7 @@ impl Kind {
         match self {
             Begin | End | Moment | Step | Field | Thread | Detach | Create | Close => Order::Thread,
             StepEnd | Members | BeginPolled | Launch | Ran | DeviceClock | LoopBlocked => Order::Time,
-            RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => Order::Time,
+            RequestName | RequestState | RequestField | RequestArrived | RequestTokens | RequestEnded => Order::Time,
             Context | Start | Finish | TaskField | TaskMembers | Enter | Exit => Order::AfterTask,
         }
     }
@@ -198,7 +200,7 @@ impl<'a> Entry<'a> {
             }
             Create | Enter | Exit | Close => self.words::<1>().0[0],
             Moment | Thread | Context | Ran | DeviceClock | LoopBlocked => 0,
-            RequestName | RequestState | RequestArrived | RequestTokens | RequestEnded => 0,
+            RequestName | RequestState | RequestField | RequestArrived | RequestTokens | RequestEnded => 0,
         }
     }
 

@@ -327,12 +327,12 @@ impl Local {
         }
     }
 
-    /// Writes a `Field` or a `TaskField`.
-    pub(crate) fn field(&self, kind: Kind, ticks: u64, span: u64, key: &str, value: Value<'_>) {
+    /// Writes a `Field`, a `TaskField` or a `RequestField`.
+    pub(crate) fn field(&self, kind: Kind, ticks: u64, owner: u64, key: &str, value: Value<'_>) {
         let limit = fields::MAX_TEXT_BYTES;
         let room = WORD_BYTES + Value::Text(key).room(limit) + value.room(limit);
         self.record(Priority::Detail, kind, 0, ticks, room, |payload| {
-            let rest = put_words(payload, [span]);
+            let rest = put_words(payload, [owner]);
             let key_length = fields::write_key(rest, key);
             WORD_BYTES + key_length + value.write(&mut rest[key_length..], limit)
         });

@@ -11,3 +11,4 @@ pub(crate) mod step_context;
 pub(crate) mod step_rules;
 mod sync;
 pub(crate) mod thread_usage;
+pub(crate) mod warnings;

@@ -54,6 +54,18 @@ impl StepRules {
         }
     }
 
+    /// Counts the limit as reached, unless a step has begun.
+    pub(crate) fn reach_limit_if_unused(&self) {
+        if !self.has_counted() {
+            self.ended.store(self.limit.load(Relaxed), Relaxed);
+        }
+    }
+
+    /// Whether a step has begun that counts against the limit.
+    pub(crate) fn has_counted(&self) -> bool {
+        self.last_serial.load(Relaxed) != self.last_serial_before.load(Relaxed)
+    }
+
     pub(crate) fn limit_is_reached(&self) -> bool {
         // Acquire pairs with the Release in `count_end`: the last step's end is in its ring.
         (1..=self.ended.load(Acquire)).contains(&self.limit.load(Relaxed))

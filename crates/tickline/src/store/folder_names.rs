@@ -11,8 +11,17 @@ pub(crate) const RUN_PREFIX: &str = "run-";
 /// `20270102T153000Z-host-pid-random`.
 pub(crate) fn unique_name(wall_ns: u64) -> String {
     let time = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(wall_ns));
-    let host = host::name().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-");
-    format!("{}-{host}-{}-{}", time.to_string().replace(['-', ':'], ""), std::process::id(), host::random_part())
+    format!("{}-{}-{}", time.to_string().replace(['-', ':'], ""), process_part(std::process::id()), host::random_part())
+}
+
+fn process_part(pid: u32) -> String {
+    format!("{}-{pid}", host::name().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-"))
+}
+
+/// Whether the process of this host that has `pid` made the name.
+pub(super) fn is_made_by(name: &str, pid: u32) -> bool {
+    let middle = name.split_once('-').and_then(|(_, rest)| rest.rsplit_once('-'));
+    middle.is_some_and(|(middle, _)| middle == process_part(pid))
 }
 
 /// A folder that someone has renamed is theirs.

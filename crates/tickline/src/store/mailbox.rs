@@ -135,14 +135,16 @@ impl Mailbox {
         changed.and_then(|folder| folder.modified().ok()?.elapsed().ok()).is_some_and(|age| age.as_secs() >= 2)
     }
 
-    /// Takes the commands that are waiting, each with its id.
+    /// Takes the commands that are waiting, each with its id. An id begins with a time, and the oldest comes first.
     pub(crate) fn take_commands(&self) -> Vec<(String, String)> {
         let take = |name: String| {
             let (id, text) = (name.strip_suffix(COMMAND_SUFFIX)?, self.folder.read(&name));
             self.folder.remove_file(&name).ok()?;
             Some((id.to_owned(), text.ok()?))
         };
-        self.folder.names().unwrap_or_default().into_iter().filter_map(take).collect()
+        let mut names = self.folder.names().unwrap_or_default();
+        names.sort();
+        names.into_iter().filter_map(take).collect()
     }
 
     pub(crate) fn answer(&self, id: &str, text: &str) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub(crate) mod folder_names;
 mod incident_admission;
 pub(crate) mod incidents;
 pub(crate) mod mailbox;
+pub(crate) mod neighbours;
 pub(crate) mod output_dir;
 mod scan;
 pub(crate) mod segments;

@@ -1,7 +1,7 @@
 //! Draws each request on a lane with its states and its arrows, and counts the requests in each state.
 
 use foldhash::HashMap;
-use tickline_format::fields::Value;
+use tickline_format::fields::{self, Value};
 use tickline_format::{Ending, RequestKey};
 
 use crate::limits::{block_bytes, map_entry_bytes};
@@ -21,6 +21,8 @@ pub(super) struct Lane {
     place: Place,
     first_token: Option<u64>,
     state: Option<OpenState>,
+    /// What the program has recorded on it, each value with its key.
+    fields: Vec<u8>,
     /// The batches that it gets arrows to. An arrow is given once both its slices have been, so that it goes into the same
     /// file as they do.
     batches: Vec<Anchor>,
@@ -35,6 +37,10 @@ struct OpenState {
 impl Lane {
     pub(super) fn has_arrow(&self) -> bool {
         !self.batches.is_empty()
+    }
+
+    pub(super) fn field_bytes(&self) -> usize {
+        if self.fields.capacity() == 0 { 0 } else { block_bytes(self.fields.capacity()) }
     }
 }
 
@@ -63,7 +69,13 @@ impl Lanes {
     pub(super) fn open(&mut self, at: u64, builder: &mut SliceBuilder) -> Box<Lane> {
         self.bytes += LANE_BYTES;
         let place = builder.tracks.open_on_lane(Family::Requests, "requests", ROOT, at);
-        Box::new(Lane { place, first_token: None, state: None, batches: Vec::new() })
+        Box::new(Lane { place, first_token: None, state: None, fields: Vec::new(), batches: Vec::new() })
+    }
+
+    pub(super) fn add_field(&mut self, lane: &mut Lane, field: &[u8]) {
+        self.bytes -= lane.field_bytes();
+        fields::update(&mut lane.fields, field);
+        self.bytes += lane.field_bytes();
     }
 
     pub(super) fn add_arrow(&mut self, lane: &mut Lane, batch: Anchor) {
@@ -150,16 +162,17 @@ impl Lanes {
         sink: &mut impl Sink,
     ) -> Option<Anchor> {
         let Caption { key, time, .. } = *request;
-        self.bytes -= LANE_BYTES + lane.batches.len() * ARROW_BYTES;
+        self.bytes -= LANE_BYTES + lane.field_bytes() + lane.batches.len() * ARROW_BYTES;
         self.spare_arrows += lane.batches.len();
         let outcome = if request.ending.is_some() { Outcome::Ended } else { Outcome::Unfinished };
         if let Some(state) = lane.state {
             self.end_state(state, key, outcome, time.end, builder, sink);
         }
-        let values = request.values(lane.first_token);
+        let mut values = request.values(lane.first_token);
+        values.extend(&lane.fields);
         let drawn = builder.tracks.close(ROOT, lane.place, time);
-        let slice =
-            Slice { outcome, request: Some(key), ..builder.slice(Derived::Request as usize, &values, time, drawn)? };
+        let plain = builder.slice(Derived::Request as usize, &values, time, drawn)?;
+        let slice = Slice { outcome, request: Some(key), is_amended: !lane.fields.is_empty(), ..plain };
         sink.slice(&slice);
         for batch in lane.batches {
             sink.arrow(&Arrow::new(Link::Served(key), slice.anchor(), batch));

@@ -149,7 +149,34 @@ impl Requests {
         }
     }
 
-    fn arrive<S: Sink>(&mut self, key: RequestKey, arrival: Arrival, builder: &mut SliceBuilder, sink: &mut S) {
+    /// Fields are kept only for drawing. One that comes after its request's end is dropped.
+    pub(super) fn add_field<S: Sink>(
+        &mut self,
+        key: RequestKey,
+        field: &[u8],
+        at: u64,
+        builder: &mut SliceBuilder,
+        sink: &mut S,
+    ) {
+        if !self.live.contains_key(&key) && self.known.get(&key).is_none_or(|known| known.ended.is_none()) {
+            self.begin_midway(key, at, builder, sink);
+        }
+        if let Some(lane) = self.live.get_mut(&key).and_then(|live| live.lane.as_mut()) {
+            self.lanes.add_field(lane, field);
+        }
+    }
+
+    pub(super) fn field_bytes(&self, key: RequestKey) -> usize {
+        self.live.get(&key).and_then(|live| live.lane.as_ref()).map_or(0, |lane| lane.field_bytes())
+    }
+
+    pub(super) fn arrive<S: Sink>(
+        &mut self,
+        key: RequestKey,
+        arrival: Arrival,
+        builder: &mut SliceBuilder,
+        sink: &mut S,
+    ) {
         if self.held.contains_key(&key) {
             self.resume_duplicate(key, builder, sink);
         }
