@@ -4,6 +4,7 @@
 //! the objects would cost several times what recording does.
 
 mod activation;
+mod batch;
 mod calls;
 mod coroutine;
 mod cpython;
@@ -28,13 +29,15 @@ mod _native {
     use tickline::__private::bindings;
 
     #[pymodule_export]
+    use crate::batch::tokens;
+    #[pymodule_export]
     use crate::calls::implement;
     #[pymodule_export]
     use crate::handle::StepHandle;
     #[pymodule_export]
     use crate::process::{
-        _exit, drain_often, is_wanted, kill, listen_if_in_standby, name_program, on_collection, program_variable,
-        raise_signal, stand_in_for, when_started, would_record,
+        _exit, drain_often, finish_before_kill, is_wanted, kill, listen_if_in_standby, name_program, on_collection,
+        program_variable, raise_signal, stand_in_for, when_started, would_record,
     };
     #[pymodule_export]
     use crate::request::{Member, Request};
@@ -42,7 +45,7 @@ mod _native {
     use crate::stacks::{describe_interpreter, name_own_thread, name_thread};
     use crate::value::Text;
     #[pymodule_export]
-    use crate::wrapper::{step_aside_for, wrap};
+    use crate::wrapper::{evaluate, step_aside_for, wrap};
     #[pymodule_export]
     use crate::{device::Device, transfer::Transfer};
 
@@ -100,5 +103,11 @@ mod _native {
     #[pyfunction]
     fn log(message: Text<'_>) {
         bindings::log(message.get());
+    }
+
+    /// Has the report of each capture from now on show the text and, if it `spoils_requests`, withhold the serving figures.
+    #[pyfunction]
+    fn warn(text: Text<'_>, spoils_requests: bool) {
+        bindings::warn(&text.get(), spoils_requests);
     }
 }

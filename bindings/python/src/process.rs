@@ -103,6 +103,12 @@ fn finish_if_stopped_by(signal: &Bound<'_, PyAny>) {
     }
 }
 
+/// Has these processes end their captures, and waits for that, since they are about to be killed.
+#[pyfunction]
+pub(crate) fn finish_before_kill(py: Python<'_>, pids: Vec<u32>) {
+    py.detach(|| bindings::finish_before_kill(&pids));
+}
+
 #[pyfunction]
 pub(crate) fn is_wanted() -> bool {
     bindings::is_wanted()

@@ -1,5 +1,7 @@
 //! Requests, and the members of batches.
 
+use std::time::Duration;
+
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple, PyType};
@@ -53,13 +55,24 @@ impl Request {
         Ok(Self { inner: by_id(&id)?, id: id.unbind() })
     }
 
-    /// The server has received it. TTFT and queue time count from here.
-    fn arrived(&self, py: Python<'_>, prompt_tokens: Count) {
-        if tickline::__private::bindings::is_recording() {
+    /// The server has received it, now or so many seconds `ago`. TTFT and queue time count from there.
+    #[pyo3(signature = (prompt_tokens, ago = None))]
+    fn arrived(&self, py: Python<'_>, prompt_tokens: Count, ago: Option<f64>) {
+        if bindings::is_recording() {
             // So that the event loop that receives requests is watched.
             crate::coroutine::update(py);
         }
-        self.inner.arrived(prompt_tokens.0);
+        match ago.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+            Some(ago) => self.inner.arrived_ago(prompt_tokens.0, ago),
+            None => self.inner.arrived(prompt_tokens.0),
+        }
+    }
+
+    /// Adds a field, or replaces the one with this key, between its arrival and its end.
+    fn record(&self, key: Text<'_>, value: &Bound<'_, PyAny>) {
+        if !value.is_none() {
+            with_value(value, |value| bindings::record_on_request(&self.inner, &key.get(), value));
+        }
     }
 
     /// It enters a state, such as `WAITING` or `RUNNING`, which lasts until the next.
@@ -106,6 +119,24 @@ impl Request {
     }
 }
 
+/// Hands `take` a `Request`, or the one that an id stands for.
+#[inline]
+pub(crate) fn with_request(request: &Bound<'_, PyAny>, take: impl FnOnce(&tickline::Request)) -> PyResult<()> {
+    match request.cast_exact::<Request>() {
+        Ok(request) => take(&request.get().inner),
+        Err(_) => take(&by_id(request)?),
+    }
+    Ok(())
+}
+
+pub(crate) fn as_list<'py>(items: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
+    let py = items.py();
+    match items.cast::<PyList>() {
+        Ok(list) => Ok(list.clone()),
+        Err(_) => Ok(guarded::call(&py.get_type::<PyList>(), &PyTuple::new(py, [items])?)?.cast_into()?),
+    }
+}
+
 /// Hands `take` the members that an iterable holds, up to the first item that is none.
 pub(crate) fn with_members<T>(
     members: &Bound<'_, PyAny>,
@@ -114,11 +145,7 @@ pub(crate) fn with_members<T>(
     if members.is_instance_of::<PyString>() {
         return Err(PyTypeError::new_err("expected a list of requests, not one id"));
     }
-    let py = members.py();
-    let list = match members.cast::<PyList>() {
-        Ok(list) => list.clone(),
-        Err(_) => guarded::call(&py.get_type::<PyList>(), &PyTuple::new(py, [members])?)?.cast_into()?,
-    };
+    let (py, list) = (members.py(), as_list(members)?);
     let (request, member) = (py.get_type::<Request>().as_type_ptr(), py.get_type::<Member>().as_type_ptr());
     let mut failure = None;
     // SAFETY: each item is used as a `Request` or a `Member` only if that is its type.

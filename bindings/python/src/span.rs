@@ -223,6 +223,17 @@ fn requests(span: &Bound<'_, PyAny>, members: &Bound<'_, PyAny>) -> PyResult<()>
     }
 }
 
+/// Names its requests with the tokens scheduled for each, from a dict or from pairs. One with more than `decode_tokens` is in
+/// prefill, and the others in decode.
+#[pyfunction]
+#[pyo3(signature = (span, scheduled, /, decode_tokens = 1))]
+fn batch(span: &Bound<'_, PyAny>, scheduled: &Bound<'_, PyAny>, decode_tokens: u64) -> PyResult<()> {
+    match id_of(span)? {
+        0 => Ok(()),
+        id => crate::batch::name_members(id, scheduled, decode_tokens),
+    }
+}
+
 /// For a step: something with which other threads and tasks join it.
 #[pyfunction]
 fn handle(span: &Bound<'_, PyAny>) -> PyResult<StepHandle> {
@@ -273,7 +284,12 @@ pub(crate) fn make_type(py: Python<'_>) -> PyResult<Bound<'_, PyType>> {
         let members = Bound::from_borrowed_ptr(py, (*span.as_type_ptr()).tp_dict);
         members.set_item("__enter__", &edge)?;
         members.set_item("__exit__", &edge)?;
-        for method in [wrap_pyfunction!(record, py)?, wrap_pyfunction!(requests, py)?, wrap_pyfunction!(handle, py)?] {
+        for method in [
+            wrap_pyfunction!(record, py)?,
+            wrap_pyfunction!(requests, py)?,
+            wrap_pyfunction!(batch, py)?,
+            wrap_pyfunction!(handle, py)?,
+        ] {
             let bound = Bound::from_owned_ptr_or_err(py, PyInstanceMethod_New(method.as_ptr()))?;
             members.set_item(method.getattr("__name__")?, bound)?;
         }

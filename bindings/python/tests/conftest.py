@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("marks")
+pytest.register_assert_rewrite("marks", "every_engine", "servers")
 
 REPOSITORY = Path(__file__).parents[3]
 COMMAND = Path(sys.executable).with_name("tickline")

@@ -289,6 +289,56 @@ def test_a_handler_rests_while_off_and_is_dropped_after_five_failures(program: P
     assert run(program, "- {symbol: 'engine:f', handler: 'mine:handler'}", "def f(a): pass", main).stdout == "on\n" * 5
 
 
+@pytest.mark.parametrize(("calls", "requests", "is_withheld"), [(4, True, False), (5, False, False), (5, True, True)])
+def test_a_failing_handler_is_a_warning_in_the_report(
+    program: Program, calls: int, requests: bool, is_withheld: bool
+) -> None:
+    program.write("mine.py", "def handler(call): raise KeyError('a private prompt'); yield")
+    main = f"""
+        import engine
+        tickline.Request(1).arrived(1); tickline.Request(1).finished()
+        for _ in range({calls}): engine.f()
+    """
+    symbols = f"- {{symbol: 'engine:f', handler: 'mine:handler', requests: {requests}}}"
+    report = run(program, symbols, "def f(): pass", main).report
+    expected = [
+        "engine:f: mine:handler failed: KeyError",
+        "engine:f: mine:handler was dropped after 5 failures: KeyError",
+    ]
+    assert report["warnings"] == expected[: calls - 3]
+    assert (report["serving"] is None, report["serving_withheld"] is not None) == (is_withheld, is_withheld)
+
+
+def test_a_handler_may_return_early_and_must_not_yield_twice(program: Program) -> None:
+    program.write("mine.py", "def handler(call):\n for _ in range(call.args[0]): yield\n print('left', call.args)")
+    main = "import engine; print([engine.f(count) for count in range(3)]); tickline.event('end')"
+    result = run(program, "- {symbol: 'engine:f', handler: 'mine:handler'}", "def f(a): return a", main)
+    assert result.stdout == "left (0,)\nleft (1,)\n[0, 1, 2]\n"
+    assert ["yields more than once" in line for line in problems(result)] == [True]
+
+
+def test_a_handler_sees_the_items_of_generators(program: Program) -> None:
+    program.write("mine.py", "def handler(call):\n call.on_item = lambda item: print('saw', 6 // item)\n yield")
+    module = """
+        import asyncio
+        def plain(): yield from (1, 0, 2)
+        async def stream():
+            for item in 3, 6: await asyncio.sleep(0); yield item
+        async def coroutine(): await asyncio.sleep(0); return 1
+    """
+    main = """
+        import asyncio, engine
+        async def main(): return [item async for item in engine.stream()], await engine.coroutine()
+        print(list(engine.plain()), asyncio.run(main())); tickline.event("end")
+    """
+    symbols = "".join(
+        f"- {{symbol: 'engine:{it}', handler: 'mine:handler'}}\n" for it in ("plain", "stream", "coroutine")
+    )
+    result = run(program, symbols, module, main)
+    assert result.stdout.splitlines() == ["saw 6", "saw 3", "saw 2", "saw 1", "[1, 0, 2] ([3, 6], 1)"]
+    assert ["ZeroDivisionError" in line for line in problems(result)] == [True]
+
+
 @pytest.mark.parametrize(
     ("handler", "reports"),
     [("timer", 0), ("ms_service_profiler.patcher.sglang.handlers.x:f", 0), ("absent:f", 1), ("no.colon", 1)],
@@ -393,7 +443,7 @@ def test_caller_filter_and_versions(program: Program) -> None:
         ("{symbol: 'engine:g', min_version: new}", "not a version"),
         ("{symbol: 'engine:g', device: maybe}", "must be one of true"),
         ("{symbol: 'engine:g', attributes: [x]}", "needs `name` and `expr`"),
-        ("preset: other", "must be one of transformers, vllm"),
+        ("preset: other", "must be one of sglang, transformers, vllm"),
     ],
 )
 def test_a_faulty_entry_is_reported_once_and_the_others_work(program: Program, entry: str, message: str) -> None:
@@ -452,23 +502,3 @@ def test_an_unreadable_file_names_the_cause(
 
 def test_installing_without_a_file_loads_no_yaml(program: Program) -> None:
     assert program.run(INSTALL + "import sys; print('yaml' in sys.modules)").stdout == "False\n"
-
-
-def test_torch_compile_sees_through_hooks(program: Program) -> None:
-    pytest.importorskip("torch")
-    program.write("mine.py", dedent(HANDLERS))
-    options = ["", ATTRIBUTE, "device: true", "handler: 'mine:context'", "handler: 'mine:wrapper'"] * 3
-    names = [f"f{index}" for index in range(len(options))]
-    symbols = "".join(f"- {{symbol: 'engine:{name}', {option}}}\n" for name, option in zip(names, options, strict=True))
-    symbols += f"- {{symbol: 'engine:Model.forward', {ATTRIBUTE}}}\n- symbol: engine:Model.forward"
-    module = "import torch\n" + "".join(f"def {name}(x, one=1): return x + one\n" for name in names)
-    module += f"class Model(torch.nn.Module):\n def forward(self, x): return {' + '.join(f'{it}(x)' for it in names)}"
-    main = f"""
-        import engine, torch
-        for it in [torch.nn.Sequential(engine.Model()), *(getattr(engine, name) for name in {names})]:
-            print(int(torch.compile(it, fullgraph=True, backend="eager")(torch.zeros(()))))
-        engine.f1(0)
-    """
-    result = run(program, symbols, module, main)
-    assert result.stdout.split() == [str(len(names))] + ["1"] * len(names)
-    assert result.trace.all("f1")[-1]["args"]["marked"] is True

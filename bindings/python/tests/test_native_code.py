@@ -47,6 +47,7 @@ def test_c_and_cpp_record_under_the_same_gates(program, built, name):
     assert [it["args"]["value"] for it in run.trace.all("free")][:4] == [9, 8, 7, 6]
     assert run.trace.all("decode")[1]["args"]["batch_type"] == "decode"
     assert run.report["serving"]["total_output_tokens"] == 4
+    assert run.trace.fields("cmpl-1")["tenant"] == "a"
     # The first use of a site is what finds it off.
     assert program.start(built / name, TICKLINE="0").stdout == "1\n"
 

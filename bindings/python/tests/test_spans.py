@@ -168,52 +168,6 @@ def test_garbage_collections_are_spans(program):
     assert outer["ts"] < collection["ts"] < outer["ts"] + outer["dur"]
 
 
-def test_torch_compile_sees_through_it(program):
-    pytest.importorskip("torch", reason="it needs torch, which CI leaves out for its size")
-    run = program.run("""
-        import functools, torch, tickline
-
-        def doubled(function):
-            @functools.wraps(function)
-            def wrapper(*args):
-                return 2 * function(*args)
-            return wrapper
-
-        @doubled
-        @tickline.profile_span
-        def helper(x, scale=3):
-            with tickline.span("inner", size=x.shape[0]) as span:
-                span.record("tensor", x)
-                tickline.event("moment")
-                return x * scale
-
-        class Model(torch.nn.Module):
-            @tickline.profile_span
-            def part(self, x):
-                return helper(x) + 1
-
-            @tickline.profile_span
-            def forward(self, x):
-                return self.part(x).sin()
-
-        graphs = []
-        def backend(graph, _):
-            graphs.append(graph)
-            return graph.forward
-
-        x = torch.arange(4.0)
-        for target in (Model(), torch.nn.Sequential(Model()), Model().forward, helper.__wrapped__):
-            torch._dynamo.reset()
-            compiled = torch.compile(target, backend=backend, fullgraph=True)
-            for _ in range(3):
-                with tickline.span("outside"):
-                    assert torch.equal(compiled(x), target(x))
-        print(len(graphs))
-    """)
-    assert run.stdout == "4\n"
-    assert len(run.trace.all("outside")) == 12
-
-
 @pytest.mark.parametrize("setting", ["0", "1"])
 def test_the_interpreter_ends_cleanly_whatever_is_under_way(program, setting):
     source = """

@@ -28,6 +28,7 @@ from ._native import (
     snapshot,
     start,
     stop,
+    tokens,
 )
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "start",
     "step",
     "stop",
+    "tokens",
 ]
 
 _process.attach()

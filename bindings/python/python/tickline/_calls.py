@@ -24,6 +24,8 @@ class _Traced:
 
     def requests(self, members: Iterable[object]) -> None: ...
 
+    def batch(self, scheduled: object, /, decode_tokens: int = 1) -> None: ...
+
 
 def _traced() -> Any:
     return nullcontext(_Traced())

@@ -14,7 +14,7 @@ from ._relay import relay_to
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any, TypeVar
 
     from ._native import Level, Nature
@@ -23,26 +23,47 @@ if TYPE_CHECKING:
     Outline = TypeVar("Outline", bound=Function)
     Args = tuple[Any, ...]
     Kwargs = dict[str, Any]
-    End = Callable[[Any, BaseException | None], None]
-    """Takes what the work returned, and the exception that it raised."""
+
+
+class Expression(NamedTuple):
+    """Takes a value from a call, and passes it through stages. `None` skips them."""
+
+    position: int | None
+    keyword: str | None
+    otherwise: Callable[[Args, Kwargs], Any] | None
+    """Gives the value if the call has no such argument. Without it, the value is what the work returned."""
+    stages: tuple[tuple[Any, ...], ...] = ()
+    """Each is a function, and then the expressions for its further arguments."""
+
+
+class Field(NamedTuple):
+    key: str
+    expression: Expression
+    convert: Callable[[Any], Any]
+    """For a value that is not a plain number, text or `None`."""
+    fail: Callable[[Exception], None]
 
 
 class Timed(NamedTuple):
-    """Records a span. If that is being recorded, `fields` is called at its end, with what the work returned."""
+    """Records a span. If that is being recorded, its fields are read at its end."""
 
     name: str
     domain: str
     level: Level
     file: str
     line: int
-    fields: Callable[[Args, Kwargs, Any], tuple[tuple[str, object], ...]] | None
+    fields: tuple[Field, ...] | None
 
 
 class Handled(NamedTuple):
-    """Calls `begin` when the work begins, and what that returns when it ends. Unless `always`, only while recording."""
+    """Runs a generator up to its `yield` when the work begins, and to its end when the work ends."""
 
-    begin: Callable[[Args, Kwargs], End | None]
-    always: bool
+    start: Callable[[Any], Iterator[None]]
+    call_type: type
+    """Of what `start` takes. Its `args`, `kwargs`, `this` and `return_value` are set, and `__init__` is not called."""
+    fail: Callable[[Exception], None]
+    interrupt: Callable[[Any, BaseException | None], None]
+    """Ends the generator if the work has raised this exception, or else if the generator has yielded again."""
 
 
 class Routed(NamedTuple):
@@ -50,18 +71,14 @@ class Routed(NamedTuple):
 
     route: Callable[[Args], Function | None]
     always: bool
+    settled: list[Function | None]
+    """Once it has an item, that is the answer, and `route` is not asked."""
 
 
-def timed(
-    function: Function,
-    name: str,
-    domain: str,
-    level: Level,
-    fields: Callable[[Args, Kwargs, Any], tuple[tuple[str, object], ...]] | None = None,
-) -> Function:
+def timed(function: Function, name: str, domain: str, level: Level, fields: tuple[Field, ...] = ()) -> Function:
     code = code_of(function)
     file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-    return wrap(function, Timed(name, domain, level, file, line, fields))
+    return wrap(function, Timed(name, domain, level, file, line, fields or None))
 
 
 def wrap(function: Function, mark: Timed | Handled | Routed) -> Function:

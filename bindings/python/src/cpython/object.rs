@@ -129,8 +129,43 @@ impl Object {
         }
     }
 
-    pub(crate) fn call(&self, arguments: &[&Self]) -> Result<Self, Raised> {
-        let arguments = Self::tuple(arguments.iter().map(|&argument| argument.clone()))?;
+    /// The items of a tuple, and none of anything else.
+    #[inline]
+    pub(crate) fn items(&self) -> &[Self] {
+        // SAFETY: it is used as a tuple only if it is one. A tuple owns its items and never changes, and this type is
+        // transparent around a pointer.
+        unsafe {
+            if ffi::PyTuple_Check(self.as_ptr()) == 0 {
+                return &[];
+            }
+            let first = &raw const (*self.as_ptr().cast::<ffi::PyTupleObject>()).ob_item;
+            std::slice::from_raw_parts(first.cast(), ffi::PyTuple_GET_SIZE(self.as_ptr()) as usize)
+        }
+    }
+
+    /// Resumes a generator. Returns what it yields or returns, and whether it has yielded.
+    #[inline]
+    pub(crate) fn send(&self, value: &Self) -> Result<(Self, bool), Raised> {
+        let mut result = null_mut();
+        // SAFETY: both objects are alive. The result is a new reference, or null with an exception.
+        unsafe {
+            let status = guarded::send(self.as_ptr(), value.as_ptr(), &mut result);
+            Ok((Self::from_result(result)?, status == ffi::PySendResult::PYGEN_NEXT))
+        }
+    }
+
+    #[inline]
+    pub(crate) fn call<const N: usize>(&self, arguments: &[&Self; N]) -> Result<Self, Raised> {
+        let Some(function) = self.vectorcall() else {
+            return self.call_with(&Self::tuple(arguments.iter().map(|&argument| argument.clone()))?);
+        };
+        let all = arguments.map(Self::as_ptr);
+        // SAFETY: the objects are alive, and a call returns a new reference or raises.
+        unsafe { Self::from_result(guarded::vectorcall(function, self.as_ptr(), all.as_ptr(), N, null_mut())) }
+    }
+
+    /// `arguments` is a tuple.
+    pub(crate) fn call_with(&self, arguments: &Self) -> Result<Self, Raised> {
         // SAFETY: both objects are alive, and the second is a tuple.
         unsafe { Self::from_result(guarded::call_packed(self.as_ptr(), arguments.as_ptr(), null_mut())) }
     }
@@ -144,9 +179,10 @@ impl Clone for Object {
 }
 
 impl Drop for Object {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: this owns a reference, and is dropped only with the GIL.
-        unsafe { guarded::release(self.as_ptr()) }
+        // SAFETY: this owns a reference, and is dropped only with the GIL. Only the last one can run any code.
+        unsafe { if self.is_unique() { guarded::release(self.as_ptr()) } else { ffi::Py_DECREF(self.as_ptr()) } }
     }
 }
 

@@ -1,9 +1,9 @@
 //! Calls the Python code of a hook.
 
-use pyo3::exceptions::PyRecursionError;
+use pyo3::exceptions::{PyException, PyRecursionError, PyTypeError};
 use pyo3::prelude::*;
 
-use crate::cpython::exception;
+use crate::cpython::exception::{self, Exception};
 use crate::cpython::gil::GilCell;
 use crate::cpython::object::{Object, Raised};
 
@@ -13,7 +13,8 @@ static SET_FRAME_COMPILER: GilCell<Option<Object>> = GilCell::new(None);
 /// `None` if it returns `None`, or if the program is too near the recursion limit for it to run.
 ///
 /// Callbacks report their own faults, so what else they raise is the program's, such as a `KeyboardInterrupt`.
-pub(super) fn call(callback: &Object, arguments: &[&Object]) -> Result<Option<Object>, Raised> {
+#[inline]
+pub(super) fn call<const N: usize>(callback: &Object, arguments: &[&Object; N]) -> Result<Option<Object>, Raised> {
     match callback.call(arguments) {
         Ok(result) => Ok((!result.is_none()).then_some(result)),
         Err(raised) => {
@@ -21,6 +22,22 @@ pub(super) fn call(callback: &Object, arguments: &[&Object]) -> Result<Option<Ob
             Ok(None)
         }
     }
+}
+
+/// Hands what a hook has raised to `fail`, unless it is meant for the program, as a `KeyboardInterrupt` is.
+#[cold]
+pub(super) fn report(fail: &Object, raised: Raised) -> Result<(), Raised> {
+    let exception = Exception::take(fail.py(), raised);
+    if !exception.value.bind().is_instance_of::<PyException>() {
+        return Err(exception.restore());
+    }
+    call(fail, &[&exception.value]).map(drop)
+}
+
+/// For a mark that is not as `_wrapping.py` describes it.
+#[cold]
+pub(super) fn malformed(py: Python<'_>) -> Raised {
+    exception::raise::<PyTypeError>(py, c"a mark has the wrong form")
 }
 
 /// Whether `torch.compile` would compile a callback, as it does every frame that begins inside a compiled function.

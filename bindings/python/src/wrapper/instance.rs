@@ -101,8 +101,7 @@ pub(super) unsafe extern "C" fn traverse(
     // SAFETY: the collector calls with an `Instance`, and runs no Python code meanwhile.
     unsafe {
         let Instance { shared_attributes, own_attributes, wrapper, .. } = &*this.cast();
-        let held =
-            [Some(&wrapper.original), wrapper.mark.callback(), shared_attributes.as_ref(), own_attributes.as_ref()];
+        let held = [Some(&wrapper.original), wrapper.mark.held(), shared_attributes.as_ref(), own_attributes.as_ref()];
         object::traverse(this, held.into_iter().flatten(), visit, argument)
     }
 }

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use tickline::__private::bindings::{self, Site, SiteKind};
 
 use super::callback;
@@ -21,12 +22,11 @@ pub(super) enum Mark {
         site: &'static Site,
         fields: Option<Object>,
     },
-    Handled {
-        begin: Object,
-        always: bool,
-    },
+    /// The whole mark.
+    Handled(Object),
     Routed {
-        route: Object,
+        /// The whole mark.
+        mark: Object,
         always: bool,
     },
 }
@@ -56,50 +56,51 @@ impl Nature {
 
 impl Mark {
     pub(super) fn from_python(mark: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Some(begin) = mark.getattr_opt("begin")? {
-            return Ok(Self::Handled { begin: Object::new(&begin), always: mark.getattr("always")?.extract()? });
+        if mark.hasattr("start")? {
+            return Ok(Self::Handled(Object::new(mark)));
         }
-        if let Some(route) = mark.getattr_opt("route")? {
-            return Ok(Self::Routed { route: Object::new(&route), always: mark.getattr("always")?.extract()? });
+        if mark.hasattr("route")? {
+            return Ok(Self::Routed { mark: Object::new(mark), always: mark.getattr("always")?.extract()? });
         }
         let fields = mark.getattr("fields")?;
         Ok(Self::Timed { site: site(mark)?, fields: (!fields.is_none()).then(|| Object::new(&fields)) })
     }
 
-    pub(super) fn callback(&self) -> Option<&Object> {
+    /// For the garbage collector.
+    pub(super) fn held(&self) -> Option<&Object> {
         match self {
             Self::None => None,
             Self::Timed { fields, .. } => fields.as_ref(),
-            Self::Handled { begin, .. } => Some(begin),
-            Self::Routed { route, .. } => Some(route),
+            Self::Handled(mark) | Self::Routed { mark, .. } => Some(mark),
         }
     }
 
-    fn is_on(&self, py: Python<'_>) -> Result<bool, Raised> {
-        let is_wanted = match self {
-            Self::None => false,
-            Self::Timed { site, .. } => site.is_open(),
-            Self::Handled { always, .. } | Self::Routed { always, .. } => *always || bindings::is_recording(),
-        };
-        Ok(is_wanted && (self.callback().is_none() || !callback::would_be_compiled(py)?))
-    }
-
     /// What to call in the original's place, if anything.
+    #[inline]
     pub(super) fn route(&self, arguments: Arguments<'_, '_>) -> Result<Option<Object>, Raised> {
-        match self {
-            Self::Routed { route, .. } if self.is_on(arguments.py)? => callback::call(route, &[&arguments.tuple()?]),
-            _ => Ok(None),
+        let Self::Routed { mark, always } = self else { return Ok(None) };
+        if !(*always || bindings::is_recording()) || callback::would_be_compiled(arguments.py)? {
+            return Ok(None);
+        }
+        let [route, _, settled] = mark.items() else { return Err(callback::malformed(arguments.py)) };
+        match settled.bind().cast::<PyList>().ok().and_then(|settled| settled.iter().next()) {
+            Some(target) => Ok((!target.is_none()).then(|| Object::new(&target))),
+            None => callback::call(route, &[&arguments.tuple()?]),
         }
     }
 
     /// What is to record this call, if anything.
+    #[inline]
     pub(super) fn plan(&self, arguments: Arguments<'_, '_>) -> Result<Option<Plan>, Raised> {
-        let pending = |callback: &Object| Ok(Pending { callback: callback.clone(), call: arguments.pack()? });
+        let pending = |hook: &Object| Ok(Pending { hook: hook.clone(), call: arguments.pack()? });
         Ok(match self {
-            Self::Timed { site, fields } if self.is_on(arguments.py)? => {
-                Some(Plan::Span { site, fields: fields.as_ref().map(pending).transpose()? })
+            Self::Timed { site, fields: None } if site.is_open() => Some(Plan::Span { site, fields: None }),
+            Self::Timed { site, fields: Some(fields) }
+                if site.is_open() && !callback::would_be_compiled(arguments.py)? =>
+            {
+                Some(Plan::Span { site, fields: Some(pending(fields)?) })
             }
-            Self::Handled { begin, .. } if self.is_on(arguments.py)? => Some(Plan::Handler(pending(begin)?)),
+            Self::Handled(mark) => Some(Plan::Handler(pending(mark)?)),
             _ => None,
         })
     }

@@ -6,7 +6,9 @@
 mod call;
 mod callback;
 mod facade;
+mod fields;
 mod future;
+mod handler;
 mod instance;
 mod mark;
 mod proxy;
@@ -15,6 +17,7 @@ mod segment;
 mod timing;
 
 pub(crate) use callback::step_aside_for;
+pub(crate) use fields::evaluate;
 use instance::Wrapper;
 use mark::{Mark, Nature};
 use pyo3::ffi;

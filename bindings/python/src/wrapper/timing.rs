@@ -2,12 +2,11 @@
 
 use pyo3::exceptions::PyGeneratorExit;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
 use tickline::__private::bindings::{self, FutureSpan, Site, SiteKind, Value, Values};
 
-use super::callback;
+use super::fields;
+use super::handler::Handling;
 use crate::cpython::arguments::Packed;
-use crate::cpython::gil::attached;
 use crate::cpython::object::{Object, Raised};
 use crate::value::{self, EXCEPTION};
 use crate::{activation, coroutine};
@@ -24,15 +23,15 @@ fn is_cancellation(exception: &Object) -> bool {
     exception.bind().is_instance_of::<PyGeneratorExit>() || exception.type_name() == b"CancelledError"
 }
 
-/// A function of a hook's, with the arguments of the call that it is about.
+/// A hook's fields or its handler, with the arguments of the call that it is about.
 pub(super) struct Pending {
-    pub(super) callback: Object,
+    pub(super) hook: Object,
     pub(super) call: Packed,
 }
 
 impl Pending {
     fn held(&self) -> [Option<&Object>; 3] {
-        [Some(&self.callback), Some(&self.call.args), Some(&self.call.kwargs)]
+        [Some(&self.hook), Some(&self.call.args), Some(&self.call.kwargs)]
     }
 }
 
@@ -65,8 +64,7 @@ pub(super) enum Timing {
         span: FutureSpan,
         fields: Option<Pending>,
     },
-    /// The function that tells a handler of the end.
-    Handler(Object),
+    Handler(Handling),
 }
 
 impl Plan {
@@ -81,9 +79,7 @@ impl Plan {
                 activation::before_begin(py);
                 site.admit(SiteKind::Span).map(|_| Timing::Lane { span: bindings::begin_resumable(site), fields })
             }
-            (Self::Handler(Pending { callback, call }), _) => {
-                callback::call(&callback, &[&call.args, &call.kwargs])?.map(Timing::Handler)
-            }
+            (Self::Handler(Pending { hook, call }), _) => Handling::begin(hook, &call)?.map(Timing::Handler),
         })
     }
 
@@ -109,6 +105,12 @@ impl Timing {
             }
             result
         })
+    }
+
+    /// The work has given an item.
+    #[inline]
+    pub(super) fn show(&self, item: &Object) -> Result<(), Raised> {
+        if let Self::Handler(handling) = self { handling.show(item) } else { Ok(()) }
     }
 
     /// For work that goes on after its call has returned.
@@ -140,7 +142,7 @@ impl Timing {
                 }
                 recorded
             }
-            Self::Handler(end) => callback::call(&end, &[returned, exception.unwrap_or(&none)]).map(drop),
+            Self::Handler(handling) => handling.end(py, outcome),
         }
     }
 
@@ -150,7 +152,7 @@ impl Timing {
             Self::Thread { fields, .. } | Self::Lane { fields, .. } | Self::Detached { fields, .. } => {
                 fields.as_ref().map_or([None; 3], Pending::held)
             }
-            Self::Handler(end) => [Some(end), None, None],
+            Self::Handler(handling) => handling.held(),
         }
     }
 }
@@ -165,16 +167,5 @@ fn record_fields(
         // SAFETY: the exception keeps its type alive.
         record(EXCEPTION, unsafe { value::exception(exception.bind().get_type_ptr().cast()) });
     }
-    let Some(Pending { callback, call }) = fields else { return Ok(()) };
-    let Some(pairs) = callback::call(&callback, &[&call.args, &call.kwargs, returned])? else { return Ok(()) };
-    attached(pairs.py(), |_| {
-        let pairs = pairs.bind();
-        let Ok(pairs) = pairs.cast::<PyTuple>() else { return };
-        for pair in pairs.iter() {
-            if let Ok((key, value)) = pair.extract::<(Bound<'_, PyString>, Bound<'_, PyAny>)>() {
-                value::with_value(&value, |value| record(&value::text(&key), value));
-            }
-        }
-    });
-    Ok(())
+    fields.map_or(Ok(()), |Pending { hook, call }| fields::record(&hook, &call, returned, record))
 }

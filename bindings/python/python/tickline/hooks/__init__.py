@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import os
 
+from _tickline_startup import PRESETS
+
 from .._imports import when_imported
-from ._problems import Reporting
-from .presets import PRESETS
+from ._problems import report
 
 __all__ = ["install"]
 
@@ -22,7 +23,7 @@ def install() -> None:
     if _is_installed:
         return
     _is_installed = True
-    with Reporting("hooks are off"):
+    try:
         presets = None
         if path := os.environ.get("PROFILING_SYMBOLS_PATH", "").strip():
             from ._setup import use_file
@@ -30,10 +31,12 @@ def install() -> None:
             presets = use_file(path)
         for name in PRESETS if presets is None else presets:
             _use_preset_on_import(name)
+    except Exception as error:  # noqa: BLE001
+        report("hooks are off", error)
 
 
 def install_if_configured() -> None:
-    """For vLLM, which loads the plugins of every installed package."""
+    """For vLLM, which loads the plugins of every installed package, even from a folder whose `.pth` files are not run."""
     if any(name.startswith(("TICKLINE", "SERVICE_PROF_CONFIG_PATH", "PROFILING_SYMBOLS_PATH")) for name in os.environ):
         install()
 

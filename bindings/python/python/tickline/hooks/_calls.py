@@ -1,10 +1,10 @@
-"""A call of a hooked function, as handlers and expressions see it."""
+"""A call of a hooked function, as handlers see it."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 Function = Callable[..., Any]
@@ -28,29 +28,34 @@ def _binder(function: Function) -> Callable[[tuple[Any, ...], dict[str, Any]], d
     return lambda args, kwargs: {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
 
 
+def arguments_of(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By their parameters' names, defaults included."""
+    try:
+        return _binder(function)(args, kwargs)
+    except (TypeError, ValueError):
+        return {}
+
+
 class Call:
-    """One call of a hooked function, as a handler sees it."""
+    """One call of a hooked function, as a handler sees it. The native wrapper makes it, and fills its slots."""
 
-    return_value: Any = None
+    __slots__ = ("__dict__", "args", "kwargs", "return_value", "this")
+
+    function: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    this: Any
+    """The first argument: a method's object."""
+    return_value: Any
     """None until the function has returned."""
-    _arguments: dict[str, Any] | None = None
+    on_item: Callable[[Any], object] | None = None
+    """A handler may set it, to be shown each item that a generator or an async generator gives."""
 
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function = function
-        self.args = args
-        self.kwargs = kwargs
-
-    @property
-    def this(self) -> Any:
-        """The first argument: a method's object."""
-        return self.args[0] if self.args else None
-
-    @property
+    @cached_property
     def arguments(self) -> dict[str, Any]:
         """The arguments by their parameters' names, defaults included."""
-        if self._arguments is None:
-            try:
-                self._arguments = _binder(self.function)(self.args, self.kwargs)
-            except (TypeError, ValueError):
-                self._arguments = {}
-        return self._arguments
+        return arguments_of(self.function, self.args, self.kwargs)
+
+
+def call_type(function: Function) -> type[Call]:
+    return type("Call", (Call,), {"__slots__": (), "function": staticmethod(function)})

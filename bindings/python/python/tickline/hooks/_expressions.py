@@ -1,8 +1,9 @@
-"""The expressions of `attributes`: parsed into closures that can read a call's values and do nothing else."""
+"""The expressions of `attributes`: compiled to stages that can read a call's values and do nothing else."""
 
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
@@ -12,10 +13,9 @@ from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
 
-from ._calls import Call
+from .._wrapping import Expression
+from ._calls import Function, arguments_of
 from ._problems import HookError
-
-Expression = Callable[[Call], Any]
 
 _RETURN = "_tickline_return"
 _NOT_PYTHON = re.compile(
@@ -26,14 +26,14 @@ _MOST_DEPTH = 2
 _DESCRIPTIONS = {"torch.dtype", "torch.device", "numpy.bool", "numpy.bool_", "uuid.UUID"}
 
 
-def parse(text: str) -> Expression:
-    """Raises HookError for what is not an expression of ours."""
+def parse(text: str, function: Function) -> Expression:
+    """For calls of `function`. Raises HookError for what is not an expression of ours."""
 
     def as_python(match: re.Match[str]) -> str:
         return match["text"] or (f"| attr({match['name']!r})" if match["name"] else _RETURN)
 
     try:
-        return _compile(ast.parse(f"({_NOT_PYTHON.sub(as_python, text)}\n)", mode="eval").body)
+        return _compile(ast.parse(f"({_NOT_PYTHON.sub(as_python, text)}\n)", mode="eval").body, function)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise HookError(getattr(error, "msg", str(error))) from None
 
@@ -47,30 +47,36 @@ def as_field(value: object) -> object:
     return _text(value)
 
 
-def _compile(node: ast.expr | None) -> Expression:
+def _compile(node: ast.expr | None, function: Function) -> Expression:
+    def then(subject: ast.expr, stage: Callable[..., Any], *operands: ast.expr | None) -> Expression:
+        first = _compile(subject, function)
+        return first._replace(stages=(*first.stages, (stage, *(_compile(it, function) for it in operands))))
+
     match node:
         case None:
-            return lambda call: None
+            return _constant(None)
         case ast.Constant(value=constant):
-            return lambda call: constant
+            return _constant(constant)
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))):
-            return lambda call: -number
+            return _constant(-number)
         case ast.Name(id=name):
-            return _variable(_public(name))
+            return _variable(_public(name), function)
         case ast.Attribute(value=owner, attr=name):
-            return _then(owner, attrgetter(_public(name)))
+            return then(owner, attrgetter(_public(name)))
+        case ast.Subscript(value=ast.Name(id="args"), slice=ast.Constant(value=int(position))) if (
+            "args" not in _parameters(function)
+        ):
+            return Expression(position, None, lambda args, _: args[position])
+        case ast.Subscript(value=container, slice=ast.Slice(lower=lower, upper=upper, step=step)):
+            return then(container, _part, lower, upper, step)
         case ast.Subscript(value=container, slice=index):
-            read_container, read_index = _compile(container), _compile(index)
-            return lambda call: _item(read_container(call), read_index(call))
-        case ast.Slice(lower=lower, upper=upper, step=step):
-            bounds = [_compile(it) for it in (lower, upper, step)]
-            return lambda call: slice(*(_on_host(bound(call)) for bound in bounds))
+            return then(container, _item, index)
         case ast.Call(func=ast.Name(id=name), args=[subject, *rest], keywords=[]):
-            return _then(subject, _function(name, rest))
+            return then(subject, _function(name, rest))
         case ast.BinOp(left=subject, op=ast.BitOr(), right=ast.Name(id=name)):
-            return _then(subject, _function(name, []))
+            return then(subject, _function(name, []))
         case ast.BinOp(left=subject, op=ast.BitOr(), right=ast.Call(func=ast.Name(id=name), args=rest, keywords=[])):
-            return _then(subject, _function(name, rest))
+            return then(subject, _function(name, rest))
     raise HookError(f"`{ast.unparse(node).replace(_RETURN, 'return')}` is not allowed; {_ALLOWED}")
 
 
@@ -80,26 +86,31 @@ def _public(name: str) -> str:
     return name
 
 
-def _variable(name: str) -> Expression:
-    if name == _RETURN:
-        return attrgetter("return_value")
-    fallback = {"this": "this", "self": "this", "args": "args", "kwargs": "kwargs"}.get(name)
+def _constant(value: object) -> Expression:
+    return Expression(None, None, lambda _args, _kwargs: value)
 
-    def read(call: Call) -> Any:
-        if name in call.arguments:
-            return call.arguments[name]
-        if fallback:
-            return getattr(call, fallback)
-        if name in call.kwargs:
-            return call.kwargs[name]
+
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _variable(name: str, function: Function) -> Expression:
+    def missing(_args: object, _kwargs: object) -> Any:
         raise HookError(f"the function has no parameter `{name}`")
 
-    return read
-
-
-def _then(subject: ast.expr, function: Callable[[Any], Any]) -> Expression:
-    read = _compile(subject)
-    return lambda call: None if (value := read(call)) is None else function(value)
+    parameters = _parameters(function)
+    if name == _RETURN:
+        return Expression(None, None, None)
+    if (parameter := parameters.get(name)) is None:
+        return _BUILT_IN.get(name) or Expression(None, name, missing)
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return Expression(None, None, lambda args, kwargs: arguments_of(function, args, kwargs).get(name))
+    position = None if parameter.kind == parameter.KEYWORD_ONLY else list(parameters).index(name)
+    default = None if parameter.default is parameter.empty else parameter.default
+    return _constant(default)._replace(position=position, keyword=name)
 
 
 def _function(name: str, arguments: list[ast.expr]) -> Callable[[Any], Any]:
@@ -111,15 +122,20 @@ def _function(name: str, arguments: list[ast.expr]) -> Callable[[Any], Any]:
     raise HookError(f"`{name}` cannot be called like this; {_ALLOWED}")
 
 
-def _item(container: Any, index: object) -> Any:
-    if container is None:
-        return None
-    if not isinstance(index, slice):
-        _on_host(index)
+def _item(container: Any, index: Any) -> Any:
+    if type(container) in (list, tuple) and type(index) is int:
+        return container[index]
+    _on_host(index)
     # Looking a missing key up would add it to a defaultdict.
     if isinstance(container, Mapping) and index not in container:
         raise HookError("there is no such key")
     return container[index]
+
+
+def _part(container: Any, *bounds: object) -> Any:
+    if isinstance(container, Mapping):
+        raise HookError("a mapping has no slices")
+    return container[slice(*map(_on_host, bounds))]
 
 
 def _is_on_host(value: object) -> bool:
@@ -166,6 +182,12 @@ def _listed(texts: Iterable[str], count: int) -> str:
     return ", ".join(texts) + (", …" if count > _MOST_ITEMS else "")
 
 
+_BUILT_IN = {
+    "this": _constant(None)._replace(position=0),
+    "self": _constant(None)._replace(position=0),
+    "args": Expression(None, None, lambda args, _: args),
+    "kwargs": Expression(None, None, lambda _, kwargs: kwargs),
+}
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "len": len,
     "str": _text,

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import yaml
+from _tickline_startup import PRESETS
 from packaging.version import InvalidVersion, Version
 
-from ._expressions import Expression, parse
+from ._expressions import parse
 from ._problems import HookError
-from .presets import PRESETS
 
 if TYPE_CHECKING:
     from .._native import Level
 
 _KEYS = (
     *("symbol", "handler", "name", "domain", "min_version", "max_version", "attributes", "caller_filter"),
-    *("level", "device", "stream", "always", "preset"),
+    *("level", "device", "stream", "always", "requests", "preset"),
     # msServiceProfiler's keys that mean nothing here.
     *("trace", "need_locals"),
 )
@@ -34,7 +34,6 @@ _SYMBOL = re.compile(r"(?P<module>[\w*]+(?:\.[\w*]+)*)\s*:\s*(?P<path>(?:[\w*]+\
 class Attribute:
     name: str
     text: str
-    read: Expression = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Hook:
     device: bool
     stream: Attribute | None
     always: bool
+    requests: bool
 
     @property
     def symbol(self) -> str:
@@ -134,6 +134,7 @@ class SymbolsFile:
             device=_switch(entry, "device"),
             stream=_attribute("stream", stream) if stream else None,
             always=_switch(entry, "always"),
+            requests=_switch(entry, "requests"),
         )
         self.hooks.append(hook)
 
@@ -214,6 +215,8 @@ def _version(entry: _Entry, key: str) -> Version | None:
 
 def _attribute(name: str, text: str) -> Attribute:
     try:
-        return Attribute(name, text, parse(text))
+        # It is compiled again for each function that it is read from.
+        parse(text, lambda: None)
     except HookError as error:
         raise HookError(f"{name}: `{text}`: {error}") from None
+    return Attribute(name, text)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._wrapping import Handled, wrap
-from ._calls import Call, Function
+from ._calls import Call, Function, call_type
 from ._problems import HookError
 
 if TYPE_CHECKING:
-    from .._wrapping import Args, End, Kwargs
+    from .._wrapping import Args, Kwargs
 
 Fail = Callable[[Exception], None]
 
@@ -24,10 +24,12 @@ def handled(function: Function, handler: Any, fail: Fail) -> Function:
         raise HookError("it is not a function")
     if inspect.isasyncgenfunction(handler):
         raise HookError("a handler cannot be an async generator")
+    if not inspect.isgeneratorfunction(handler) and (
+        hasattr(handler, "__enter__") or inspect.isgeneratorfunction(inspect.unwrap(handler))
+    ):
+        handler = partial(_within, handler)
     if inspect.isgeneratorfunction(handler):
-        handler = contextmanager(handler)
-    if hasattr(handler, "__enter__") or inspect.isgeneratorfunction(inspect.unwrap(handler)):
-        return wrap(function, Handled(partial(_enter, function, handler, fail), always=True))
+        return wrap(function, Handled(handler, call_type(function), fail, partial(_interrupt, fail)))
     if inspect.iscoroutinefunction(function):
         return partial(_start_async_wrapper, function, handler, fail)
     if inspect.iscoroutinefunction(handler):
@@ -35,50 +37,53 @@ def handled(function: Function, handler: Any, fail: Fail) -> Function:
     return partial(_run_wrapper, function, handler, fail)
 
 
-def _enter(function: Function, handler: Function, fail: Fail, args: Args, kwargs: Kwargs) -> End | None:
-    call = Call(function, args, kwargs)
+def _within(make_manager: Function, call: Call) -> Iterator[None]:
+    with make_manager(call):
+        yield
+
+
+def _interrupt(fail: Fail, handler: Generator[None, None, None], error: BaseException | None) -> None:
+    """The handler sees the function's exception, and can neither swallow nor replace it."""
+    traceback = None if error is None else error.__traceback__
     try:
-        manager = handler(call)
-        manager.__enter__()
-    except Exception as error:  # noqa: BLE001
-        fail(error)
-        return None
-
-    def leave(returned: object, error: BaseException | None) -> None:
-        """The handler sees the function's exception, and can neither swallow nor replace it."""
-        call.return_value = returned
-        try:
-            if error is None:
-                manager.__exit__(None, None, None)
-            else:
-                manager.__exit__(type(error), error, error.__traceback__)
-        except Exception as raised:  # noqa: BLE001
-            if raised is not error:
-                fail(raised)
-
-    return leave
+        if error is not None:
+            handler.throw(error)
+        handler.close()
+        raise HookError("it yields more than once")
+    except BaseException as raised:
+        # Python turns a StopIteration that leaves a generator into a RuntimeError.
+        if raised is error or isinstance(raised, StopIteration) or (error is not None and raised.__cause__ is error):
+            return
+        if not isinstance(raised, Exception):
+            raise
+        fail(raised)
+    finally:
+        if error is not None:
+            error.__traceback__ = traceback
 
 
 class _Original:
     """What a wrapping handler gets for the function. It runs once, with the caller's arguments, whatever is asked."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, function: Function, args: Args, kwargs: Kwargs) -> None:
+        self._function = function
+        self._args = args
+        self._kwargs = kwargs
         self._has_run = False
         self._value: Any = None
         self.error: BaseException | None = None
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._call.function, name)
+        return getattr(self._function, name)
 
     @property
     def __wrapped__(self) -> Function:
-        return self._call.function
+        return self._function
 
     def __call__(self, /, *_args: object, **_kwargs: object) -> Any:
         if not self._has_run:
             with self._running():
-                self._value = self._call.function(*self._call.args, **self._call.kwargs)
+                self._value = self._function(*self._args, **self._kwargs)
         return self._outcome()
 
     @contextmanager
@@ -99,12 +104,12 @@ class _AsyncOriginal(_Original):
     async def __call__(self, /, *_args: object, **_kwargs: object) -> Any:
         if not self._has_run:
             with self._running():
-                self._value = await self._call.function(*self._call.args, **self._call.kwargs)
+                self._value = await self._function(*self._args, **self._kwargs)
         return self._outcome()
 
 
 def _run_wrapper(function: Function, handler: Function, fail: Fail, /, *args: Any, **kwargs: Any) -> Any:
-    original = _Original(Call(function, args, kwargs))
+    original = _Original(function, args, kwargs)
     with _guarding(original, fail):
         handler(original, *args, **kwargs)
     return original()
@@ -112,7 +117,7 @@ def _run_wrapper(function: Function, handler: Function, fail: Fail, /, *args: An
 
 def _start_async_wrapper(function: Function, handler: Function, fail: Fail, /, *args: Any, **kwargs: Any) -> Any:
     async def run() -> Any:
-        original = _AsyncOriginal(Call(function, args, kwargs))
+        original = _AsyncOriginal(function, args, kwargs)
         with _guarding(original, fail):
             if inspect.isawaitable(pending := handler(original, *args, **kwargs)):
                 await pending

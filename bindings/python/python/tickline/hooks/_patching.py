@@ -14,7 +14,7 @@ from .._natures import is_wrapper
 from .._wrapping import own_attributes
 from ._calls import Function
 from ._file import Hook
-from ._problems import HookError, Reporting
+from ._problems import HookError, report, warn
 from ._routing import hooked
 
 _HOOKS = "_tickline_hooks"
@@ -33,12 +33,19 @@ def attach(hook: Hook, module: ModuleType) -> bool:
         if "*" in hook.symbol and not matches(hook.module, _home(holder if classes else getattr(owner, name))):
             continue
         is_found = True
-        with Reporting(f"{hook}: not hooked"):
+        try:
             if classes:
                 _patch_method(hook, holder, name, owner)
             else:
                 _patch_function(hook, owner, name)
+        except Exception as error:  # noqa: BLE001
+            report_not_hooked(hook, error)
     return is_found
+
+
+def report_not_hooked(hook: Hook, problem: str | Exception) -> None:
+    report(f"{hook}: not hooked", problem)
+    warn(f"{hook.symbol} is not hooked", problem, hook.requests)
 
 
 def _home(value: object) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._native import log
+from .. import _native
 
 _reported: set[str] = set()
 
@@ -15,7 +15,14 @@ def report(subject: str, problem: str | BaseException) -> None:
     """Logs a subject's first problem."""
     if subject not in _reported:
         _reported.add(subject)
-        log(f"{subject}: {describe(problem)}")
+        _native.log(f"{subject}: {describe(problem)}")
+
+
+def warn(subject: str, problem: str | BaseException, spoils_requests: bool) -> None:
+    """Has the report show a problem. An exception's message may hold a user's text, so only its type is recorded."""
+    _native.warn(
+        f"{subject}: {problem if isinstance(problem, str | HookError) else type(problem).__name__}", spoils_requests
+    )
 
 
 def describe(problem: str | BaseException) -> str:
@@ -24,19 +31,3 @@ def describe(problem: str | BaseException) -> str:
     # An exception's other arguments may be tensors, whose text would wait for the device.
     text = str(problem) if all(isinstance(it, str | int) for it in problem.args) else ""
     return " ".join(f"{type(problem).__name__}: {text}".split()).removesuffix(":")
-
-
-class Reporting:
-    """Reports an exception in its block, in place of raising it."""
-
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        report(self._subject, error)
-        return True

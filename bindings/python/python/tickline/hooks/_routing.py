@@ -13,20 +13,21 @@ from .._wrapping import Routed, wrap
 from ._calls import Function
 from ._file import Hook
 from ._handlers import handled
-from ._problems import Reporting, describe, report
-from ._spans import with_span
+from ._problems import describe, report, warn
+from ._spans import on_device, with_span
 
 MOST_FAILURES = 5
 
 
 def hooked(function: Function, hook: Hook, classes: set[type] | None) -> Function:
     """`classes` limits the hook to their instances."""
-    if hook.handler:
-        wrapper = wrap(function, Routed(_Handler(function, hook, hook.handler).route, hook.always))
+    if hook.handler or hook.device:
+        handler = _Handler(function, hook)
+        wrapper = wrap(function, Routed(handler.route, hook.always, handler.settled))
     else:
         wrapper = with_span(function, hook)
     if hook.caller or classes:
-        wrapper = wrap(function, Routed(_Filter(wrapper, hook.caller, classes).route, hook.always))
+        wrapper = wrap(function, Routed(_Filter(wrapper, hook.caller, classes).route, hook.always, []))
     return wrapper
 
 
@@ -54,31 +55,40 @@ def _caller_name() -> str | None:
 class _Handler:
     """Imports its handler at the first call, since a handler's module often imports the one being hooked."""
 
-    def __init__(self, function: Function, hook: Hook, handler: str) -> None:
+    def __init__(self, function: Function, hook: Hook) -> None:
+        self.settled: list[Function | None] = []
         self._function = function
         self._hook = hook
-        self._handler = handler
-        self._wrapper: Function | None = None
         self._failures = 0
 
     def route(self, _args: tuple[Any, ...]) -> Function | None:
-        if self._wrapper is None:
-            self._wrapper = self._load()
-        return self._wrapper if self._failures < MOST_FAILURES else None
+        self.settled.append(self._load())
+        return self.settled[0]
 
     def _load(self) -> Function:
-        with Reporting(f"{self._hook}: a plain span stands in for {self._handler}"):
-            return handled(self._function, resolve_name(self._handler), self._fail)
-        return with_span(self._function, self._hook)
+        function, hook = self._function, self._hook
+        if hook.handler:
+            try:
+                return handled(function, resolve_name(hook.handler), self._fail)
+            except RecursionError:
+                raise
+            except Exception as error:  # noqa: BLE001
+                report(f"{hook}: a plain span stands in for {hook.handler}", error)
+                warn(f"{hook.symbol}: a plain span stands in for {hook.handler}", error, hook.requests)
+        return handled(function, on_device(function, hook), self._fail) if hook.device else with_span(function, hook)
 
     def _fail(self, error: Exception) -> None:
         # The program has left the handler no room, which is not the handler's fault.
         if isinstance(error, RecursionError):
             return
         self._failures += 1
-        report(
-            f"{self._hook}: {self._handler} failed", f"{describe(error)} (it is dropped after {MOST_FAILURES} failures)"
-        )
+        hook, name = self._hook, self._hook.handler or "its span"
+        if self._failures == 1:
+            report(f"{hook}: {name} failed", f"{describe(error)} (it is dropped after {MOST_FAILURES} failures)")
+            warn(f"{hook.symbol}: {name} failed", error, spoils_requests=False)
+        elif self._failures == MOST_FAILURES:
+            self.settled[0] = None
+            warn(f"{hook.symbol}: {name} was dropped after {MOST_FAILURES} failures", error, hook.requests)
 
 
 def _step_aside_for_torch_compile(torch: ModuleType) -> None:

@@ -14,14 +14,15 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from types import ModuleType
 
+from _tickline_startup import PRESETS
 from packaging.version import InvalidVersion, Version
 
 from .._imports import matches, when_imported
 from .._native import log
 from .._process import program
 from ._file import Hook, SymbolsFile
-from ._patching import attach
-from ._problems import HookError, report
+from ._patching import attach, report_not_hooked
+from ._problems import HookError, report, warn
 
 _THEIR_PACKAGES = ("ms_service_profiler.", "msserviceprofiler.", "ms_service_metric.")
 _FRAMEWORKS = {"vllm_ascend": "vllm"}
@@ -65,8 +66,18 @@ def use_file(name: str) -> list[str] | None:
 
 
 def use_preset(name: str) -> None:
-    for hook in preset(name).hooks:
-        _watch(hook)
+    oldest, sign_of_serving = PRESETS[name]
+    if (version := _version(name)) is None or Version(version.base_version) >= Version(oldest):
+        for hook in preset(name).hooks:
+            _watch(hook)
+        return
+
+    def say_so(_module: object) -> None:
+        subject, problem = f"{name} {version} is not profiled", f"the preset follows {oldest} and later"
+        report(subject, problem)
+        warn(subject, problem, spoils_requests=False)
+
+    when_imported(sign_of_serving, say_so)
 
 
 @cache
@@ -112,7 +123,7 @@ def _report_if_unreachable(hook: Hook, pid: int) -> None:
 
 def _miss(hook: Hook, why: str) -> None:
     if _fits_version(hook):
-        report(f"{hook}: not hooked", why)
+        report_not_hooked(hook, why)
 
 
 def _fits_version(hook: Hook) -> bool:

@@ -2,54 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._calls import device_span
-from .._wrapping import Handled, timed, wrap
+from .._native import evaluate
+from .._wrapping import Field, timed
 from ._calls import Call, Function
-from ._expressions import as_field
+from ._expressions import as_field, parse
 from ._file import Attribute, Hook
 from ._problems import report
 
-if TYPE_CHECKING:
-    from .._wrapping import Args, End, Kwargs
-
 
 def with_span(function: Function, hook: Hook) -> Function:
-    if hook.device:
-        return wrap(function, Handled(partial(_begin_on_device, function, hook), always=False))
-    fields = partial(_fields, function, hook) if hook.attributes else None
-    return timed(function, hook.name, hook.domain, hook.level, fields)
+    return timed(function, hook.name, hook.domain, hook.level, _fields(function, hook))
 
 
-def _begin_on_device(function: Function, hook: Hook, args: Args, kwargs: Kwargs) -> End:
-    stream = hook.stream and _read(hook, hook.stream, Call(function, args, kwargs), lambda stream: stream)
-    span = device_span(hook.name, stream=stream, domain=hook.domain, level=hook.level).__enter__()
+def on_device(function: Function, hook: Hook) -> Callable[[Call], Iterator[None]]:
+    """The handler for a hook with `device`."""
+    fields = _fields(function, hook)
+    stream = hook.stream and _field(function, hook, hook.stream)._replace(convert=lambda stream: stream)
 
-    def end(returned: object, error: BaseException | None) -> None:
-        try:
-            if span:
-                for name, value in _fields(function, hook, args, kwargs, returned):
-                    span.record(name, value)
-        finally:
-            span.__exit__(None if error is None else type(error), error, None)
+    def handle(call: Call) -> Iterator[None]:
+        with device_span(
+            hook.name, stream=stream and _read(stream, call), domain=hook.domain, level=hook.level
+        ) as span:
+            try:
+                yield
+            finally:
+                for field in fields if span else ():
+                    span.record(field.key, _read(field, call))
 
-    return end
-
-
-def _fields(
-    function: Function, hook: Hook, args: Args, kwargs: Kwargs, returned: object
-) -> tuple[tuple[str, object], ...]:
-    call = Call(function, args, kwargs)
-    call.return_value = returned
-    return tuple([(attribute.name, _read(hook, attribute, call, as_field)) for attribute in hook.attributes])
+    return handle
 
 
-def _read(hook: Hook, attribute: Attribute, call: Call, convert: Callable[[Any], Any]) -> Any:
+def _fields(function: Function, hook: Hook) -> tuple[Field, ...]:
+    return tuple(_field(function, hook, attribute) for attribute in hook.attributes)
+
+
+def _field(function: Function, hook: Hook, attribute: Attribute) -> Field:
+    fail = partial(report, f"{hook}: {attribute.name}: `{attribute.text}`")
+    return Field(attribute.name, parse(attribute.text, function), as_field, fail)
+
+
+def _read(field: Field, call: Call) -> Any:
     try:
-        return convert(attribute.read(call))
+        return field.convert(evaluate(field.expression, call.args, call.kwargs, call.return_value))
     except Exception as error:  # noqa: BLE001
-        report(f"{hook}: {attribute.name}: `{attribute.text}`", error)
+        field.fail(error)
         return None

@@ -1,14 +1,12 @@
 //! Runs a proxy's object for one resumption, and begins and ends its timing.
 
-use std::ptr::null_mut;
-
 use pyo3::exceptions::{PyStopAsyncIteration, PyStopIteration};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{ffi, intern};
 
 use super::instance::{Method, Progress, Proxy, Role};
-use super::kind::is_proxy;
+use super::kind::{Kind, is_proxy};
 use crate::cpython::exception::{self, Exception};
 use crate::cpython::guarded;
 use crate::cpython::object::{Object, Raised};
@@ -32,6 +30,14 @@ pub(super) enum Resumed {
     Returned(Object),
 }
 
+/// What a resumption has done to the timed object.
+enum Turn {
+    Waits,
+    /// It is a generator, of either kind, and has given this item.
+    Gave(Object),
+    Ended(Outcome),
+}
+
 impl Proxy {
     pub(super) fn resume(&self, resumption: Resumption<'_>) -> Result<Resumed, Raised> {
         let py = self.real.py();
@@ -47,9 +53,14 @@ impl Proxy {
             _ => return self.pass_on(resumption),
         };
         let result = timing.resume(py, || self.pass_on(resumption)).map_err(|raised| Exception::take(py, raised));
-        match self.outcome(resumption, &result)? {
-            Some(outcome) => timing.end(py, &outcome)?,
-            None => cell.set(Some(Progress::Begun(timing))),
+        match self.turn(resumption, &result)? {
+            Turn::Ended(outcome) => timing.end(py, &outcome)?,
+            Turn::Waits => cell.set(Some(Progress::Begun(timing))),
+            Turn::Gave(item) => {
+                let shown = timing.show(&item);
+                cell.set(Some(Progress::Begun(timing)));
+                shown?;
+            }
         }
         result.map_err(Exception::restore)
     }
@@ -75,57 +86,46 @@ impl Proxy {
         })
     }
 
-    /// How the timed object has ended, if this resumption has ended it.
-    fn outcome(
-        &self,
-        resumption: Resumption<'_>,
-        result: &Result<Resumed, Exception>,
-    ) -> Result<Option<Outcome>, Raised> {
+    fn turn(&self, resumption: Resumption<'_>, result: &Result<Resumed, Exception>) -> Result<Turn, Raised> {
         let py = self.real.py();
         let (timed, _) = self.timed();
         let has_finished = || timed.kind.has_finished(&timed.real);
         // The awaitable of an async generator returns for each item, and when it has closed the generator.
         let is_of_async_generator = matches!(self.role, Role::Resumes { by: Method::Send | Method::Interrupt, .. });
         let returned = match result {
-            Ok(Resumed::Yielded(_)) => return Ok(None),
+            Ok(Resumed::Yielded(item)) if matches!(timed.kind, Kind::Generator) => return Ok(Turn::Gave(item.clone())),
+            Ok(Resumed::Yielded(_)) => return Ok(Turn::Waits),
             Ok(Resumed::Returned(value)) => value.clone(),
             Err(Exception { value, .. }) if value.bind().is_instance_of::<PyStopIteration>() => {
                 value.attribute(intern!(py, "value"))?
             }
             // It has refused the resumption, as it does a value that is sent before its start.
-            Err(_) if has_finished() == Some(false) => return Ok(None),
+            Err(_) if has_finished() == Some(false) => return Ok(Turn::Waits),
             Err(Exception { value, .. })
                 if is_of_async_generator && value.bind().is_instance_of::<PyStopAsyncIteration>() =>
             {
-                return Ok(Some(Ok(Object::none(py))));
+                return Ok(Turn::Ended(Ok(Object::none(py))));
             }
-            Err(exception) => return Ok(Some(Err(exception.value.clone()))),
+            Err(exception) => return Ok(Turn::Ended(Err(exception.value.clone()))),
         };
         if is_of_async_generator && has_finished() != Some(true) {
-            Ok(None)
+            Ok(Turn::Gave(returned))
         } else if is_of_async_generator || matches!(resumption, Resumption::Close(_)) {
-            timing::cancelled(py).map(Some)
+            timing::cancelled(py).map(Turn::Ended)
         } else {
-            Ok(Some(Ok(returned)))
+            Ok(Turn::Ended(Ok(returned)))
         }
     }
 }
 
 fn send(real: &Object, value: &Object) -> Result<Resumed, Raised> {
-    let mut result = null_mut();
-    // SAFETY: both objects are alive. The result is a new reference, or null with an exception.
-    unsafe {
-        let status = guarded::send(real.as_ptr(), value.as_ptr(), &mut result);
-        let result = Object::from_result(result)?;
-        Ok(if status == ffi::PySendResult::PYGEN_NEXT { Resumed::Yielded(result) } else { Resumed::Returned(result) })
-    }
+    let (result, has_yielded) = real.send(value)?;
+    Ok(if has_yielded { Resumed::Yielded(result) } else { Resumed::Returned(result) })
 }
 
 /// `arguments` is a tuple.
 pub(super) fn call_method(real: &Object, name: &Bound<'_, PyString>, arguments: &Object) -> Result<Object, Raised> {
-    let method = real.attribute(name)?;
-    // SAFETY: both objects are alive, and a call returns a new reference or raises.
-    unsafe { Object::from_result(guarded::call_packed(method.as_ptr(), arguments.as_ptr(), null_mut())) }
+    real.attribute(name)?.call_with(arguments)
 }
 
 /// Ends the timing of a proxy that is dropped before its object has ended.

@@ -1,4 +1,1 @@
 """The presets: for each server a symbols file and its handlers. Handlers read only what is in host memory."""
-
-PRESETS = ("transformers", "vllm")
-"""Each is named after the package whose import loads it."""

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import tickline
+
+from ..._native import finish_before_kill
+from .._calls import Call
+from .._problems import report, warn
 
 Handling = Iterator[None]
 
@@ -21,3 +26,29 @@ def name_process(role: str, **ranks: int | None) -> None:
 def count_blocks(total: int, free: int) -> None:
     tickline.counter("kv_total_blocks", total, domain="KVCache")
     tickline.counter("kv_free_blocks", free, domain="KVCache")
+
+
+def cannot_follow(path: str, consequence: str, spoils_requests: bool) -> None:
+    """Says in the log and in the report that the server runs code which the preset has no hooks in."""
+    subject = f"the preset cannot follow {path}"
+    report(subject, consequence)
+    warn(subject, consequence, spoils_requests)
+
+
+def finish_process_trees(pids: Iterable[int], with_roots: bool = True) -> None:
+    """Ends the captures of processes that are about to be killed, and those of their descendants."""
+    # vLLM and SGLang depend on it.
+    import psutil
+
+    doomed = []
+    for pid in pids:
+        with suppress(psutil.Error):
+            doomed += [pid] * with_roots + [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    finish_before_kill(doomed)
+
+
+def kill_process_tree(call: Call) -> Handling:
+    """vLLM and SGLang each have a function of this name."""
+    pid, *_ = call.arguments.values()
+    finish_process_trees([pid or os.getpid()], with_roots=bool(pid) and call.arguments.get("include_parent", True))
+    yield

@@ -1,15 +1,17 @@
-"""Handlers for the continuous batching of transformers. All of a request is recorded in the engine's process."""
+"""Continuous batching, which records the steps and the states of requests, and the tokens that no API server streams."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import tickline
 
-from .._calls import Call
-from ._shared import Handling, count_blocks, name_process
+from ..._calls import Call
+from .._shared import Handling, count_blocks, name_process
+from . import _ids
 
 
 class _Thread(threading.local):
@@ -22,16 +24,21 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_suffix = ""
+"""Set under `transformers serve`."""
 
 
 def _request(state: Any) -> tickline.Request:
-    # The server counts from 0 for each model's process, and an integer id is kept apart from those of other processes.
     name: str = state.request_id
-    return tickline.Request(int(name) if name.isdecimal() and len(name) < 19 else name)
+    # An integer id is kept apart from those of other processes.
+    return tickline.Request(int(name) if not _suffix and name.isdecimal() and len(name) < 19 else name + _suffix)
 
 
-def name_api_server(call: Call) -> Handling:
-    name_process("api server")
+def serve(call: Call) -> Handling:
+    global _suffix
+    (model,) = call.arguments["load"].args
+    _suffix = _ids.suffix(os.getppid(), model)
+    name_process("engine")
     yield
 
 
@@ -123,7 +130,8 @@ def output(call: Call) -> Handling:
     for state, before in lengths:
         if (count := len(state.generated_tokens) - before) > 0:
             request = _request(state)
-            request.tokens(count)
+            if not (_suffix and state.streaming):
+                request.tokens(count)
             if state.status.name == "FINISHED":
                 request.finished()
 

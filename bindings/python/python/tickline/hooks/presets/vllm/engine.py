@@ -1,178 +1,129 @@
-"""Handlers for vLLM V1. The API server, the engine core and the workers may share a process or have one each."""
+"""The engine core, which records the steps and the states of requests."""
 
 from __future__ import annotations
 
-import os
-import threading
-from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import Any
 
 import tickline
 
-from .._calls import Call
-from ._shared import Handling, count_blocks, name_process
+from ..._calls import Call
+from .._shared import Handling, cannot_follow, count_blocks, name_process
+from .._steps import Steps
+from . import _process
 
-if TYPE_CHECKING:
-    from . import vllm_types as vllm
-
-
-class _Thread(threading.local):
-    # The engine and each worker count the batches that have tokens, recording or not, so that their steps' numbers agree.
-    scheduled_batches = 0
-    executed_batches = 0
-    engine_step: tickline.Span | None = None
-    worker_step: tickline.StepHandle | None = None
-
-
-_thread = _Thread()
-_pid_with_output = 0
+_steps = Steps()
+_decode_tokens = 1
+_parents: dict[str, str] = {}
+"""For each sequence of `n>1`, which the scheduler takes for a request, the id of the client's request."""
+_sequences: Counter[str] = Counter()
+"""How many of its sequences such a request has left."""
+_preempted: set[str] = set()
 
 
-def _data_parallel_rank(config: vllm.ParallelConfig) -> int | None:
-    # The engines of a dense model each run with a size of 1, and keep only their index.
-    return config.data_parallel_index if config.data_parallel_index or config.data_parallel_size > 1 else None
+def _request(request_id: str) -> tickline.Request:
+    return tickline.Request(_parents.get(request_id, request_id))
 
 
-def _end(request_id: str, reason: str) -> None:
-    request = tickline.Request(request_id)
-    if "ERROR" in reason:
-        request.failed()
-    elif "ABORT" in reason:
-        request.cancelled()
-    else:
-        request.finished()
-
-
-def name_api_server(call: Call) -> Handling:
-    name_process("api server", number=call.arguments["client_index"] if call.arguments["client_count"] > 1 else None)
+def start(call: Call) -> Handling:
+    global _steps, _decode_tokens
     yield
+    scheduler = call.this
+    replica = _process.replica(scheduler.parallel_config)
+    _steps.end()
+    _steps, _decode_tokens = Steps(replica), 1 + scheduler.num_spec_tokens
+    _process.has_scheduler = True
+    _process.take_phases()
+    name_process("engine core", dp=replica)
 
 
-def arrive(call: Call) -> Handling:
-    global _pid_with_output
-    _pid_with_output = os.getpid()
-    processor: vllm.OutputProcessor = call.this
-    added: vllm.EngineCoreRequest = call.arguments["request"]
-    # Streamed input adds the same request again.
-    is_new = added.request_id not in processor.request_states
+def start_compiled_graph(call: Call) -> Handling:
+    cannot_follow("Ray's compiled graph", "the workers have no steps and no `forward` spans", spoils_requests=False)
     yield
-    if is_new:
-        tickline.Request(added.request_id).arrived(processor.request_states[added.request_id].prompt_len)
-
-
-def output(call: Call) -> Handling:
-    processor: vllm.OutputProcessor = call.this
-    outputs: list[vllm.EngineCoreOutput] = call.arguments["engine_core_outputs"]
-    outputs = [it for it in outputs if it.request_id in processor.request_states]
-    yield
-    # Only now has a stop string ended its request, and cut off the tokens after it.
-    for it in outputs:
-        tickline.Request(it.request_id).tokens(len(it.new_token_ids))
-    for it in reversed(outputs):
-        if it.request_id not in processor.request_states:
-            reason = "" if it.finish_reason is None else it.finish_reason.name
-            _end(it.request_id, reason if it.error is None else "ERROR")
-
-
-def abort(call: Call) -> Handling:
-    yield
-    aborted: list[str] = call.return_value
-    for request_id in aborted:
-        tickline.Request(request_id).cancelled()
-
-
-def fail_all(call: Call) -> Handling:
-    processor: vllm.OutputProcessor = call.this
-    for request_id in processor.request_states:
-        tickline.Request(request_id).failed()
-    yield
-
-
-def name_engine(call: Call) -> Handling:
-    yield
-    scheduler: vllm.Scheduler = call.this
-    name_process("engine core", dp=_data_parallel_rank(scheduler.parallel_config))
-
-
-def engine_step(call: Call) -> Handling:
-    engine: vllm.EngineCore = call.this
-    if not (engine.scheduler.has_requests() or engine.batch_queue):
-        yield
-        return
-    try:
-        with tickline.step("step", _thread.scheduled_batches) as _thread.engine_step:
-            yield
-    finally:
-        _thread.engine_step = None
-    pool = engine.scheduler.kv_cache_manager.block_pool
-    # One block is a placeholder that no request can have.
-    count_blocks(pool.num_gpu_blocks - 1, pool.get_num_free_blocks())
 
 
 def schedule(call: Call) -> Handling:
+    steps = _steps
+    # Without running requests the batch may be empty, and a step cannot be taken back.
+    if steps.step is None and call.this.running:
+        steps.begin()
     yield
-    scheduler: vllm.Scheduler = call.this
-    batch: vllm.SchedulerOutput = call.return_value
-    _thread.scheduled_batches += batch.total_num_scheduled_tokens > 0
-    if _thread.engine_step is None or not batch.num_scheduled_tokens:
+    batch = call.return_value
+    scheduled = batch.num_scheduled_tokens
+    if not scheduled:
+        if not steps.in_flight:
+            steps.end()
         return
-    for admitted in batch.scheduled_new_reqs:
-        tickline.Request(admitted.req_id).state("RUNNING")
-    members = []
-    for request_id, tokens in batch.num_scheduled_tokens.items():
-        request, progress = tickline.Request(request_id), scheduler.requests[request_id]
-        # The scheduler has already counted this batch as computed.
-        is_prefill = progress.num_computed_tokens - tokens < progress.num_prompt_tokens
-        members.append((request.in_prefill if is_prefill else request.in_decode)(tokens))
-    _thread.engine_step.requests(members)
+    if batch.scheduled_new_reqs or _preempted:
+        _admit(batch)
+    if _parents:
+        scheduled = zip(map(_parents.get, scheduled, scheduled), scheduled.values(), strict=True)
+    steps.launch(scheduled, _decode_tokens)
+
+
+def _admit(batch: Any) -> None:
+    resumed = _preempted & batch.num_scheduled_tokens.keys()
+    _preempted.difference_update(resumed)
+    for request_id in resumed.union(it.req_id for it in batch.scheduled_new_reqs):
+        _request(request_id).state("RUNNING")
+
+
+def update(call: Call) -> Handling:
+    if not call.args[1].num_scheduled_tokens:
+        return
+    yield
+    scheduler, steps = call.this, _steps
+    if steps.step:
+        pool = scheduler.kv_cache_manager.block_pool
+        # One block is a placeholder that no request can have.
+        count_blocks(pool.num_gpu_blocks - 1, pool.get_num_free_blocks())
+    steps.collect()
+    # If all the requests of the next batch have ended, an `LLM` leaves it uncollected until there is more work.
+    if steps.in_flight and scheduler.running:
+        steps.begin()
+
+
+def receive(call: Call) -> Handling:
+    """Only here does a request still have the id that the front end was given, which tells a sequence of `n>1` from it."""
+    added = call.args[1]
+    index, _, parent = added.request_id.partition("_")
+    if index.isdecimal() and parent and parent.startswith(added.external_req_id or ""):
+        _parents[added.request_id] = parent
+        _sequences[parent] += 1
+    yield
 
 
 def wait(call: Call) -> Handling:
-    scheduler: vllm.Scheduler = call.this
-    added: vllm.Request = call.arguments["request"]
-    if added.request_id not in scheduler.requests:
-        request = tickline.Request(added.request_id)
-        request.arrived(added.num_prompt_tokens)
+    scheduler, added = call.args
+    request_id = added.request_id
+    if request_id not in scheduler.requests and (request_id not in _parents or request_id.startswith("0_")):
+        request = _request(request_id)
+        if not _process.has_front_end():
+            request.arrived(added.num_prompt_tokens)
         request.state("WAITING")
     yield
 
 
 def preempt(call: Call) -> Handling:
-    preempted: vllm.Request = call.arguments["request"]
-    tickline.Request(preempted.request_id).state("PREEMPTED")
+    request_id = call.args[1].request_id
+    _preempted.add(request_id)
+    _request(request_id).state("PREEMPTED")
     yield
 
 
 def leave(call: Call) -> Handling:
+    ended = call.args[1]
+    request_id = ended.request_id
+    _preempted.discard(request_id)
+    if parent := _parents.pop(request_id, None):
+        _sequences[parent] -= 1
+        if _sequences[parent] > 0:
+            return
+        del _sequences[parent]
     # Where the output is processed in this process, the request's last tokens are still to come.
-    if _pid_with_output != os.getpid():
-        ended: vllm.Request = call.arguments["request"]
-        _end(ended.request_id, ended.status.name)
+    if not _process.has_front_end():
+        reason = ended.status.name
+        # The front end finds stop strings, and then aborts the request as it would for a client that has left.
+        may_have_stopped = "ABORT" in reason and ended.num_output_tokens and ended.sampling_params.stop
+        _process.end(tickline.Request(parent or request_id), "stop" if may_have_stopped else reason)
     yield
-
-
-def name_worker(call: Call) -> Handling:
-    worker: vllm.WorkerWrapperBase = call.this
-    name_process("worker", dp=_data_parallel_rank(worker.vllm_config.parallel_config), rank=worker.global_rank)
-    yield
-
-
-def worker_step(call: Call) -> Handling:
-    batch: vllm.SchedulerOutput = call.arguments["scheduler_output"]
-    number, tokens = _thread.executed_batches, batch.total_num_scheduled_tokens
-    _thread.executed_batches += tokens > 0
-    _thread.worker_step = None
-    if not tokens or _thread.engine_step is not None:
-        yield
-        return
-    with tickline.step(
-        "worker_step", number, batch_size=len(batch.num_scheduled_tokens), scheduled_tokens=tokens
-    ) as step:
-        _thread.worker_step = step.handle()
-        yield
-
-
-def rejoin_step(call: Call) -> Handling:
-    """A worker is told to sample by a message of its own, and waits for it outside the step."""
-    with _thread.worker_step or nullcontext():
-        yield

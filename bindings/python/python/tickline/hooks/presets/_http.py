@@ -1,0 +1,56 @@
+"""When the HTTP server received a request. A preset learns the request's id and length later, in the same context."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import tickline
+
+from .._calls import Call
+from ._shared import Handling
+
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
+
+
+@dataclass(slots=True)
+class _Exchange:
+    scope: Mapping[str, Any]
+    received: float | None
+    """None once a request of it has ended. One that follows, such as the turn after a tool call, arrives by itself."""
+
+
+_exchange: ContextVar[_Exchange | None] = ContextVar("tickline_exchange", default=None)
+
+
+def receive(call: Call) -> Handling:
+    """For an ASGI application. It does not wait for the response."""
+    scope = call.args[1]
+    _exchange.set(_Exchange(scope, monotonic()) if scope["type"] == "http" else None)
+    yield from ()
+
+
+def state(name: str) -> Any:
+    """What the application has kept under this name in the state of the HTTP request."""
+    exchange = _exchange.get()
+    return exchange and exchange.scope.get("state", {}).get(name)
+
+
+def arrive(request: tickline.Request, prompt_tokens: int, client_id: str | None, model: str | None) -> None:
+    exchange = _exchange.get()
+    received = exchange and exchange.received
+    request.arrived(prompt_tokens, monotonic() - received if received else None)
+    request.record("id", client_id)
+    request.record("model", model)
+    for name, value in exchange.scope["headers"] if exchange else ():
+        if name == b"traceparent" and (match := _TRACEPARENT.match(value)):
+            request.record("trace_id", match[1].decode())
+
+
+def answered() -> None:
+    if exchange := _exchange.get():
+        exchange.received = None
