@@ -24,7 +24,7 @@ class Answer:
     tokens: int
 
 
-def ask(url: str, number: int, max_tokens: int) -> Answer:
+def ask(url: str, number: int, max_tokens: int, text_only: bool) -> Answer:
     prompt = f"<|im_start|>user\n{QUESTIONS[number % len(QUESTIONS)]}<|im_end|>\n<|im_start|>assistant\n"
     body = {"prompt": prompt, "max_tokens": max_tokens, "stream": True, "stream_options": {"include_usage": True}}
     address = urlsplit(url)
@@ -41,7 +41,7 @@ def ask(url: str, number: int, max_tokens: int) -> Answer:
         now = time.perf_counter()
         if line.startswith(b"data: {"):
             event = json.loads(line.removeprefix(b"data: "))
-            if event["choices"]:
+            if event["choices"] and (event["choices"][0]["text"] or not text_only):
                 answer.chunks_ms.append(1000 * (now - sent))
             if usage := event.get("usage"):
                 answer.prompt_tokens, answer.tokens = usage["prompt_tokens"], usage["completion_tokens"]
@@ -73,9 +73,10 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=48)
     parser.add_argument("--concurrency", type=int, default=4)
     parser.add_argument("--max-tokens", type=int, default=32)
+    parser.add_argument("--text-only", action="store_true", help="leave out chunks without text, such as a closing one")
     options = parser.parse_args()
     with ThreadPoolExecutor(options.concurrency) as pool:
-        answers = pool.map(lambda number: ask(options.url, number, options.max_tokens), range(options.requests))
+        answers = pool.map(lambda number: ask(options.url, number, options.max_tokens, options.text_only), range(options.requests))
         print(json.dumps(figures(list(answers)), indent=2))
 
 

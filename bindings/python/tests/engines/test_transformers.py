@@ -32,7 +32,7 @@ def test_the_report_agrees_with_a_client(server: Server) -> None:
 
 def test_preempted_requests_keep_their_counts(server: Server) -> None:
     with server.capture() as recording:
-        answers = server.ask_at_once(6, 90)
+        answers = server.ask_at_once(6, 120, prompt="Count from one to a thousand: 1, 2, 3, 4, 5, 6, 7,")
     assert recording.counts() == [*usage_of(answers), 0, 0, 0] and recording.trace.all("PREEMPTED")
 
 
