@@ -49,8 +49,9 @@ impl Tokenizer for Syllables {
 
     fn decode(&self, tokens: &[u32]) -> Result<String> {
         let syllable = |number: u32| [b"bdfgklmnprstvz"[number as usize % 14], b"aeiou"[number as usize / 14 % 5]];
-        let word =
-            |&token: &u32| [b' '].into_iter().chain([token, token / 70, token / 4900].into_iter().flat_map(syllable));
+        let word = |&token: &u32| {
+            std::iter::once(b' ').chain([token, token / 70, token / 4900].into_iter().flat_map(syllable))
+        };
         Ok(tokens.iter().flat_map(word).map(char::from).collect())
     }
 }

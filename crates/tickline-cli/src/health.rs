@@ -76,5 +76,5 @@ fn stopped_first(answers: &[Answer]) -> Option<&Answer> {
     answers
         .iter()
         .find(has_not_begun)
-        .or_else(|| Some(stalled[tickline_report::stopped_first(&stalls)?]).filter(|_| stalls.len() > 1))
+        .or_else(|| (stalls.len() > 1).then_some(stalled[tickline_report::stopped_first(&stalls)?]))
 }

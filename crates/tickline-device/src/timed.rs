@@ -80,7 +80,7 @@ impl TimedDevice {
             return None;
         }
         let make =
-            || self.made.fetch_update(Relaxed, Relaxed, |made| (made < POOL).then_some(made + 1)).ok().map(|_| [0; 2]);
+            || self.made.try_update(Relaxed, Relaxed, |made| (made < POOL).then_some(made + 1)).ok().map(|_| [0; 2]);
         let Some(mut events) = self.spare.pop().or_else(make) else {
             record::lose(LossCause::DeviceBehind);
             return None;

@@ -95,17 +95,20 @@ impl Judge {
     /// Learns from a step that has ended, with the moments of its start and end. Returns a slowdown that has just ended.
     #[inline]
     pub fn add(&mut self, work: Work, ns: f64, step: [Moment; 2]) -> Option<Slowdown> {
-        let estimate = self.baseline.estimate(work).filter(|estimate| estimate.is_measured);
-        let is_raised = self.count >= WINDOW && self.level >= MIN_RATIO;
+        let estimate = self.baseline.estimate(work);
+        // New kinds of work that come in a slowdown are learnt as they would be without it.
+        let is_raised = self.detector.current().is_some() || (self.count >= WINDOW && self.level >= MIN_RATIO);
         self.baseline.learn(work, if is_raised { ns / self.level } else { ns });
-        let usual_ns = estimate?.ns;
-        self.longest_ns = self.longest_ns.max(ns);
-        self.ratios[self.count % WINDOW] = (ns / usual_ns) as f32;
-        self.count += 1;
-        if self.count.is_multiple_of(RENEW) {
-            self.renew();
+        let estimate = estimate?;
+        if estimate.is_measured {
+            self.longest_ns = self.longest_ns.max(ns);
+            self.ratios[self.count % WINDOW] = (ns / estimate.ns) as f32;
+            self.count += 1;
+            if self.count.is_multiple_of(RENEW) {
+                self.renew();
+            }
         }
-        self.detector.add(step, ns, usual_ns, self.level, self.noise)
+        self.detector.add(step, ns, estimate.ns, self.level, self.noise)
     }
 
     /// The slowdown that is going on.

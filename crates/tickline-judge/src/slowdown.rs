@@ -1,6 +1,7 @@
 //! Finds where steps became slower for good, with Page's cumulative sum.
 
-/// A step adds what its ratio to the baseline exceeds this by, or half the noise if that is more.
+/// A step adds what its ratio to the baseline exceeds this by, or half the noise if that is more. It is halved once a slowdown
+/// has been found, so that one does not fall into several.
 const SLACK: f64 = 0.05;
 /// No step counts as more than this much off, so a few very slow ones make no slowdown.
 const CLIP: f64 = 0.15;
@@ -8,7 +9,7 @@ const CLIP: f64 = 0.15;
 const MIN_SUM: f64 = 3.0;
 const MIN_STEPS: u64 = 64;
 pub(crate) const MIN_RATIO: f64 = 1.07;
-/// It is over when the sum has fallen so far below its peak, which takes 60 usual steps.
+/// It is over when the sum has fallen so far below its peak, which takes 120 usual steps.
 const RECOVERY: f64 = 3.0;
 
 /// A step's number, and a time on the caller's clock.
@@ -60,7 +61,8 @@ impl Detector {
         level: f64,
         noise: f64,
     ) -> Option<Slowdown> {
-        let gain = (ns / usual_ns - 1.0).clamp(-CLIP, CLIP) - SLACK.max(noise / 2.0);
+        let slack = SLACK.max(noise / 2.0) * if self.current().is_some() { 0.5 } else { 1.0 };
+        let gain = (ns / usual_ns - 1.0).clamp(-CLIP, CLIP) - slack;
         if self.sum == 0.0 {
             if gain <= 0.0 {
                 return None;

@@ -75,7 +75,7 @@ fn a_gradual_slowdown_and_one_that_passes_say_so() {
     let passing =
         findings(&GpuServer::new(1).run(3000, |number| if (1000..1500).contains(&number) { 0.5 } else { 0.0 }));
     assert!(passing.len() == 1 && passing[0]["text"].as_str().unwrap().contains("until"), "{passing:#?}");
-    assert!(passing[0]["count"].as_u64().unwrap().abs_diff(500) < 10, "{passing:#?}");
+    assert!(passing[0]["count"].as_u64().unwrap().abs_diff(500) < 25, "{passing:#?}");
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn a_scheduler_that_steps_while_no_request_advances_has_stalled() {
     let program = Program::new(|argument| {
         let request = arrive("stuck", 4);
         decode(request, 0..20);
-        for number in 20.. {
+        for number in 20..100_000 {
             let step = step!("decode", number);
             step.requests((argument == "members").then(|| request.in_decode(1)));
             sleep_ms(20);

@@ -74,7 +74,7 @@ impl Spool {
         let (mut out, mut end, mut bytes) = (BufWriter::new(&self.file), start, Vec::new());
         for item in std::mem::take(&mut self.held) {
             bytes.clear();
-            bytes = postcard::to_extend(&item, bytes).map_err(io::Error::other)?;
+            postcard::to_extend(&item, &mut bytes).map_err(io::Error::other)?;
             out.write_all(&(bytes.len() as u32).to_le_bytes())?;
             out.write_all(&bytes)?;
             end += (size_of::<u32>() + bytes.len()) as u64;

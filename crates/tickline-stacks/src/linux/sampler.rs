@@ -80,7 +80,7 @@ impl Sampler {
     /// Its caches stay within about `bytes`. Unless this thread `has_own_descriptors`, no file stays open between calls, since
     /// a forked child must not inherit a way into its parent's memory.
     pub fn new(bytes: usize, has_own_descriptors: bool, log: Log) -> io::Result<Self> {
-        let memory = Some(Memory::open(has_own_descriptors)?).filter(|_| has_own_descriptors);
+        let memory = has_own_descriptors.then_some(Memory::open(has_own_descriptors)?);
         Ok(Self {
             readers: Readers { native: Native::new(bytes / 4 * 3), python: Python::new(bytes / 4, log), timers: None },
             threads: BTreeMap::new(),
@@ -158,7 +158,7 @@ impl Sampler {
         match self.memory.take().map_or_else(|| Memory::open(false), Ok) {
             Ok(memory) => {
                 work(self, &memory);
-                self.memory = Some(memory).filter(|_| self.has_own_descriptors);
+                self.memory = self.has_own_descriptors.then_some(memory);
             }
             Err(error) => {
                 for thread in self.threads.values_mut() {

@@ -8,6 +8,8 @@ const MAX_REQUESTS: usize = 4096;
 
 /// Times are in ticks.
 struct Request {
+    received: u64,
+    /// When its arrival was recorded. The engine has had it from then on.
     arrived: u64,
     /// Its last arrival, state, output or step.
     seen: u64,
@@ -63,13 +65,13 @@ impl Progress {
     #[inline]
     pub(super) fn add(&mut self, key: RequestKey, event: RequestEvent<'_>, ticks: u64) -> Option<Latency> {
         match event {
-            RequestEvent::Arrived(prompt_tokens) => self.arrive(key, prompt_tokens as u32, ticks),
+            RequestEvent::Arrived(prompt_tokens) => self.arrive(key, prompt_tokens as u32, ticks, 0),
             RequestEvent::Tokens(1..) => {
                 self.at = self.at.max(ticks);
                 let request = self.requests.get_mut(&key)?;
                 request.seen = ticks;
                 let Some(since) = request.last_chunk.replace(ticks) else {
-                    return Some(Latency { is_first: true, since: request.arrived });
+                    return Some(Latency { is_first: true, since: request.received });
                 };
                 self.has_streamed = true;
                 return Some(Latency { is_first: false, since });
@@ -87,14 +89,24 @@ impl Progress {
         None
     }
 
-    fn arrive(&mut self, key: RequestKey, prompt_tokens: u32, ticks: u64) {
+    /// The server received it `ago` before it said so.
+    pub(super) fn arrive(&mut self, key: RequestKey, prompt_tokens: u32, ticks: u64, ago: u64) {
         self.has_requests = true;
         if self.requests.len() >= MAX_REQUESTS && self.overtaken_before > self.tidied_at {
             self.requests.retain(|_, request| request.seen >= self.overtaken_before);
             self.tidied_at = ticks;
         }
         if self.requests.len() < MAX_REQUESTS {
-            self.requests.insert(key, Request { arrived: ticks, seen: ticks, last_chunk: None, prompt_tokens });
+            self.requests.insert(
+                key,
+                Request {
+                    received: ticks.saturating_sub(ago),
+                    arrived: ticks,
+                    seen: ticks,
+                    last_chunk: None,
+                    prompt_tokens,
+                },
+            );
         }
     }
 

@@ -95,7 +95,7 @@ fn find(translator: &mut Translator, threads: &[Thread], now: u64) -> Option<(St
         };
         let (kind, work) = watchdog.limits.kind_of(span)?;
         // Members that have phases tell whether it takes in a prompt.
-        let limit = limit(watchdog, kind, work, Some(&waiting).filter(|_| span.batch.tokens == 0));
+        let limit = limit(watchdog, kind, work, (span.batch.tokens == 0).then_some(&waiting));
         let (step, number) = (name(span.site, &span.fields), step_number(span.site, &span.fields).unwrap_or(0));
         return (now.saturating_sub(since) > limit)
             .then(|| (stall(StallKind::InStep, since, step, number, thread, Some(span)), span.is_hanging));

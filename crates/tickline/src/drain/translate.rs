@@ -200,6 +200,8 @@ impl Translator {
         };
         self.chunk.events += 1;
         self.chunk.push(entry.ticks, &Record::ArrivedEarlier { key: RequestKey(key), prompt_tokens, ago_ns });
+        let ago = self.watchdog.limits.ticks_of_ns(ago_ns as f64);
+        self.watchdog.progress.arrive(RequestKey(key), entry.small(), entry.ticks, ago);
     }
 
     /// How a record names an open span. If it is on `thread`, that becomes the current one.

@@ -133,7 +133,7 @@ impl Pool {
 
     fn pop(&self) -> Option<u32> {
         // Acquire pairs with the Release in `push`: `under` is set, and the block's last reader is done with it.
-        let top = self.free.fetch_update(Acquire, Acquire, |top| {
+        let top = self.free.try_update(Acquire, Acquire, |top| {
             let under = self.blocks.get(top as u32 as usize)?.under.load(Relaxed);
             Some((top >> 32).wrapping_add(1) << 32 | u64::from(under))
         });
@@ -142,7 +142,7 @@ impl Pool {
 
     fn push(&self, stack: &AtomicU64, index: u32) {
         // Release pairs with the Acquire in `pop` or in `arrivals`.
-        let _ = stack.fetch_update(Release, Relaxed, |top| {
+        let _ = stack.try_update(Release, Relaxed, |top| {
             self.blocks[index as usize].under.store(top as u32, Relaxed);
             Some(top >> 32 << 32 | u64::from(index))
         });

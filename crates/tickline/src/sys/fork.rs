@@ -43,7 +43,8 @@ pub(crate) fn hold_off<T>(work: impl FnOnce() -> T) -> T {
     let mut holding = None;
     wait_until(|| {
         HOLDING.fetch_add(1, SeqCst);
-        holding = Some(Holding).filter(|_| FORKING.load(SeqCst) == 0);
+        // The guard is made either way, and gives the count back if it is not kept.
+        holding = (FORKING.load(SeqCst) == 0).then_some(Holding);
         holding.is_some()
     });
     work()
@@ -51,7 +52,7 @@ pub(crate) fn hold_off<T>(work: impl FnOnce() -> T) -> T {
 
 /// A fork in between may have cleared the count.
 fn lower(count: &AtomicU32) {
-    let _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+    let _ = count.try_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }
 
 fn wait_until(mut holds: impl FnMut() -> bool) {

@@ -4,7 +4,7 @@
 pub(super) fn from_pairs(table: &[u8], instruction: i64) -> i64 {
     const NO_LINE: i8 = -128;
     let (mut line, mut end) = (0, 0);
-    for pair in table.chunks_exact(2) {
+    for pair in table.as_chunks::<2>().0 {
         if end > 2 * instruction {
             break;
         }
