@@ -81,6 +81,11 @@ pub fn run_stacks_script(script: &str, program: &str) {
     run(Command::new(&*PYTHON).arg(format!("stacks/{script}")).arg(target(".").join("release").join(program)));
 }
 
+/// Runs the engine with each fault in turn, and prints how often Tickline is right.
+pub fn run_faults() {
+    run(Command::new(&*PYTHON).arg("findings/faults.py"));
+}
+
 pub fn has_peer(peer: &str) -> bool {
     peer != "torch" || Command::new(&*PYTHON).args(["-c", "import torch"]).output().is_ok_and(|it| it.status.success())
 }

@@ -170,6 +170,9 @@ fn main() {
     if is_wanted("stacks") {
         bindings::run_stacks_script("cost.py", "deep_stack");
     }
+    if is_wanted("faults") {
+        bindings::run_faults();
+    }
     if is_wanted("diagnosis") {
         bindings::run_stacks_script("diagnosis.py", "stalls");
     }

@@ -26,6 +26,8 @@ pub(crate) struct Diff {
     /// Take every capture in each folder, so that the noise between repeated runs counts too
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    window: crate::window::Window,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -61,7 +63,7 @@ impl Diff {
     }
 
     fn side(&self, path: &Path) -> Result<Side> {
-        let timeline = Input { paths: vec![path.to_owned()], all: self.all }.timeline()?;
+        let timeline = Input { paths: vec![path.to_owned()], all: self.all, window: self.window }.timeline()?;
         let options = Options { warmup_steps: self.warmup, ..Options::default() };
         let report = Report::new(&timeline, options, terminal::progress(&timeline))?;
         terminal::warn(report.warnings());

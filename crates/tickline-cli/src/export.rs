@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tickline_export::{Job, OtherTraces, Profile, is_folded_export, is_perfetto_export, is_pprof_export};
 use tickline_format::Segment;
 use tickline_report::check_replaceable;
-use tickline_timeline::{Capture, Cut, Interval, TRACE_FILE, Timeline, chrome};
+use tickline_timeline::{Capture, Cut, TRACE_FILE, Timeline, chrome};
 
 use crate::input::Input;
 use crate::terminal::{self, note};
@@ -51,12 +51,6 @@ pub(crate) struct Export {
     /// Keep only the time of these steps: one number, or a range such as 100-120 with both ends included
     #[arg(long, value_name = "RANGE", value_parser = step_range, conflicts_with = "request")]
     steps: Option<RangeInclusive<u64>>,
-    /// Keep only what runs from this time on, counted from the start of the capture: seconds, or such as 1500ms
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    from: Option<u64>,
-    /// Keep only what runs up to this time
-    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
-    to: Option<u64>,
     #[arg(skip)]
     is_stopped: Option<chrome::IsStopped>,
 }
@@ -131,32 +125,20 @@ fn step_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     range.filter(|range| !range.is_empty()).ok_or("expected a number, or a range such as 100-120")
 }
 
-fn nanoseconds(text: &str) -> Result<u64, &'static str> {
-    tickline::__private::command::duration(text)
-        .and_then(|time| time.as_nanos().try_into().ok())
-        .ok_or("expected seconds, or a time such as 1500ms")
-}
-
 impl Export {
     pub(crate) fn whole(input: Input, output: PathBuf, is_stopped: chrome::IsStopped) -> Self {
         Self { input, output: Some(output), is_stopped: Some(is_stopped), ..Self::default() }
     }
 
     fn cut(&self, timeline: &Timeline) -> Result<Option<Cut>> {
-        let window = Interval { start: self.from.unwrap_or(0), end: self.to.unwrap_or(u64::MAX) };
-        ensure!(
-            window.start <= timeline.end(),
-            "--from is past the end, which is at {:.3} s",
-            timeline.end() as f64 / 1e9
-        );
         let cut = match (&self.request, &self.steps) {
             (Some(id), _) => Cut::request(timeline, id)?.with_context(|| format!("no request {id:?} was recorded"))?,
             (_, Some(steps)) => {
                 Cut::steps(timeline, steps.clone())?.context("no step with such a number was recorded")?
             }
-            _ if self.from.or(self.to).is_none() => return Ok(None),
-            _ => Cut::time(window),
+            _ => return Ok(timeline.window.map(Cut::time)),
         };
+        let Some(window) = timeline.window else { return Ok(Some(cut)) };
         cut.narrowed(window).context("--from and --to leave nothing").map(Some)
     }
 

@@ -1,13 +1,14 @@
 //! Finds the captures that a command reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tickline_timeline::{Capture, TRACE_FILE, Timeline};
 use walkdir::WalkDir;
 
 use crate::terminal::note;
+use crate::window::{Window, spell};
 
 /// How many left-out captures are named one by one.
 const MAX_NAMED: usize = 10;
@@ -23,6 +24,8 @@ pub(crate) struct Input {
     /// Take every capture, not only those of the latest program and those that overlap them in time
     #[arg(long)]
     pub(crate) all: bool,
+    #[command(flatten)]
+    pub(crate) window: Window,
 }
 
 impl Input {
@@ -43,16 +46,27 @@ impl Input {
             let run = path.file_name().and_then(|name| name.to_str()).filter(|name| name.starts_with("run-"));
             match run.map(|run| captures_of_run(&path.join(".."), run)).filter(|found| !found.is_empty()) {
                 Some(found) => captures.extend(found),
-                None if self.all => captures.extend(find(&path)?),
-                None => captures.extend(latest(find(&path)?)),
+                None if self.all || self.window.is_by_clock() => captures.extend(find(&path, self.window)?),
+                None => captures.extend(latest(find(&path, self.window)?)),
             }
         }
+        let recorded = captures.iter().map(Capture::wall_ns).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let recorded = recorded.unwrap_or_default();
+        let wanted = self.window.wall_ns(recorded.end);
+        captures.retain(|capture| capture.wall_ns().end >= wanted.start && capture.wall_ns().start <= wanted.end);
+        let [first, last] = [recorded.start, recorded.end].map(spell);
+        ensure!(
+            !captures.is_empty(),
+            "nothing was recorded in that time; the nearest recordings are from {first} to {last}"
+        );
         let mut seen = BTreeSet::new();
         captures.retain(|capture| seen.insert(capture.path.canonicalize().unwrap_or(capture.path.clone())));
         for capture in &mut captures {
             capture.resolver = Some(crate::debug_info::resolve);
         }
-        Ok(Timeline::new(captures))
+        let mut timeline = Timeline::new(captures);
+        self.window.narrow(&mut timeline, wanted)?;
+        Ok(timeline)
     }
 }
 
@@ -67,27 +81,51 @@ pub(crate) fn captures_of_run(directory: &Path, run: &str) -> Vec<Capture> {
     captures.filter(|capture| capture.header.run == run && capture.incident.is_none()).collect()
 }
 
-fn find(path: &Path) -> Result<Vec<Capture>> {
+/// It does not open the captures that were last written long before `window`.
+pub(crate) fn find(path: &Path, window: Window) -> Result<Vec<Capture>> {
     if !path.metadata().with_context(|| format!("cannot read {}", path.display()))?.is_dir() {
         return Ok(vec![Capture::open(path)?]);
     }
-    let mut folders = BTreeSet::new();
-    for entry in WalkDir::new(path) {
+    // Each with its last segment.
+    let mut folders = BTreeMap::<PathBuf, PathBuf>::new();
+    // Hidden folders are mailboxes, and what `tickline watch` has yet to deliver.
+    let is_shown =
+        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in WalkDir::new(path).into_iter().filter_entry(is_shown) {
         match entry {
             Ok(entry) if Capture::is_segment(entry.file_name()) => {
-                folders.extend(entry.path().parent().map(Path::to_owned))
+                let last = folders.entry(entry.path().with_file_name("").components().collect()).or_default();
+                if entry.path() > last.as_path() {
+                    *last = entry.into_path();
+                }
             }
             Ok(_) => {}
             Err(error) => note(format_args!("warning: {error}")),
         }
     }
-    let (mut captures, mut failures) = (Vec::new(), Vec::new());
-    for folder in folders {
+    let written_ns = |file: &Path| {
+        Some(file.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos() as u64)
+    };
+    let mut folders: Vec<_> =
+        folders.into_iter().map(|(folder, last)| (written_ns(&last).unwrap_or(u64::MAX), folder)).collect();
+    folders.sort();
+    let (mut captures, mut failures, mut end_ns) = (Vec::new(), Vec::new(), None::<u64>);
+    for (written_ns, folder) in folders.into_iter().rev() {
+        if end_ns.is_some_and(|end_ns| written_ns.saturating_add(MAX_SKEW_NS) < window.wall_ns(end_ns).start) {
+            break;
+        }
         match Capture::open(&folder) {
-            Ok(capture) => captures.push(capture),
+            Ok(capture) => {
+                if capture.incident.is_none() {
+                    // If the host's clock was wrong, a recording may end after its file was written.
+                    end_ns = end_ns.max(Some(capture.wall_ns().end.min(written_ns)));
+                }
+                captures.push(capture);
+            }
             Err(failure) => failures.push(failure),
         }
     }
+    captures.sort_by(|a, b| a.path.cmp(&b.path));
     // An incident repeats a piece of its capture, so it is read only when it is asked for.
     let incidents = captures.extract_if(.., |capture| capture.incident.is_some() && capture.path != path).count();
     let last_failure = failures.pop_if(|_| captures.is_empty());

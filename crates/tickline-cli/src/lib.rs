@@ -14,7 +14,10 @@ mod run;
 #[expect(unsafe_code, reason = "it has to mask signals, and to fork")]
 mod signals;
 mod terminal;
+mod top;
 mod view;
+mod watch;
+mod window;
 
 use std::ffi::OsString;
 
@@ -43,6 +46,8 @@ enum Command {
     /// Say where the time went, and what requests saw: TTFT, TPOT, ITL and throughput
     #[command(after_help = "Examples:
   tickline report
+  tickline report --last 5m
+  tickline report --from 14:25:00 --to 14:26:00
   tickline report --html report.html
   tickline report --by batch_size
   tickline report tickline-out --warmup 20 --goodput ttft:300 tpot:50 --json")]
@@ -79,6 +84,16 @@ Exit status: 0, or 1 if --fail-over was reached, or 2 if the runs could not be c
 
 Exit status: 0, or 1 if an engine is stalled or does not answer, or 2 if no process listens.")]
     Health(health::Health),
+    /// Show what every recording process is doing, and the latest findings, in the terminal
+    #[command(after_help = "Examples:\n  tickline top\n  kubectl exec -it POD -- tickline top /traces")]
+    Top(top::Top),
+    /// Follow an output directory: serve Prometheus metrics, and run a command for each incident
+    #[command(after_help = r#"Examples:
+  tickline watch
+  tickline watch /traces --listen 0.0.0.0:9464
+  tickline watch --textfile /var/lib/node_exporter/tickline.prom
+  tickline watch --on-incident 'aws s3 cp --recursive "$TICKLINE_INCIDENT" "s3://BUCKET/${TICKLINE_INCIDENT##*/}"'"#)]
+    Watch(watch::Watch),
     /// Begin a capture in every running process
     #[command(
         after_help = "Examples:\n  tickline start --for 30s\n  tickline start /traces --steps 100 --level L2 --domain KVCache"
@@ -118,6 +133,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Parse(parse) => parse.run().map(|()| 0),
         Command::Status(status) => status.run(),
         Command::Health(health) => health.run(),
+        Command::Top(top) => top.run().map(|()| 0),
+        Command::Watch(watch) => watch.run().map(|()| 0),
         Command::Start(start) => start.run(),
         Command::Stop(target) => target.stop(),
         Command::Snapshot(snapshot) => snapshot.run(),

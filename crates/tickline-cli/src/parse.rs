@@ -35,6 +35,8 @@ pub(crate) struct Parse {
     /// Take every capture, not only the latest ones that overlap in time
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    window: crate::window::Window,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -54,7 +56,7 @@ impl Parse {
         if self.format.contains(&Format::Db) {
             note(format_args!("warning: {NO_DB}"));
         }
-        let timeline = Input { paths: vec![self.input_path.clone()], all: self.all }.timeline()?;
+        let timeline = Input { paths: vec![self.input_path.clone()], all: self.all, window: self.window }.timeline()?;
         match &self.span {
             Some(names) => self.write_spans(&timeline, names),
             None => self.write_all(&timeline),
@@ -75,7 +77,8 @@ impl Parse {
                     bar(bytes);
                 }
             };
-            let job = Job { timeline, cut: None, threads: 1, is_stopped: None };
+            let job =
+                Job { timeline, cut: timeline.window.map(tickline_timeline::Cut::time), threads: 1, is_stopped: None };
             Ok(job.chrome(&trace_path, u64::MAX, OtherTraces::default(), progress)?.0.files)
         };
         let (report, files) = std::thread::scope(|scope| -> Result<_> {

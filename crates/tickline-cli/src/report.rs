@@ -20,7 +20,7 @@ pub(crate) struct Report {
     /// Write one page with charts, which works offline, instead of tables; - for standard output
     #[arg(long, value_name = "FILE", value_parser = output_path)]
     html: Option<PathBuf>,
-    /// Show how time grows with this field, such as batch_size, scheduled_tokens or prompt_tokens
+    /// Show how time grows with this field, such as batch_size or prompt_tokens, or group requests by one of theirs, such as tenant
     #[arg(long, value_name = "FIELD")]
     by: Option<String>,
     /// Leave out the first N steps, and the spans and requests that began before they ended
@@ -69,8 +69,8 @@ fn scaling(timeline: &Timeline, report: &tickline_report::Report, field: &str) -
     let scaling = Scaling::new(timeline, report, field, terminal::progress(timeline))?;
     match scaling.other_fields().as_deref() {
         None => Ok(scaling),
-        Some([]) => bail!("no span has a field {field:?}, or any other"),
-        Some(others) => bail!("no span has a field {field:?}; there are {}", others.join(", ")),
+        Some([]) => bail!("no span or request has a field {field:?}, or any other"),
+        Some(others) => bail!("no span or request has a field {field:?}; there are {}", others.join(", ")),
     }
 }
 

@@ -71,7 +71,7 @@ impl Run {
 
 fn export_whole(captures: Vec<Capture>, output: &Path, is_stopped: IsStopped) -> Result<()> {
     let paths = captures.into_iter().map(|capture| capture.path).collect();
-    Export::whole(Input { paths, all: true }, output.to_owned(), is_stopped).run()
+    Export::whole(Input { paths, all: true, ..Input::default() }, output.to_owned(), is_stopped).run()
 }
 
 fn export_within_budget(

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags};
@@ -20,6 +22,14 @@ const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
 /// More than any command or answer holds.
 const MAX_READ_BYTES: u64 = 16 << 20;
+
+/// It orders nothing.
+static GROUP_ACCESS: AtomicBool = AtomicBool::new(false);
+
+/// Says whether the files and folders that this process makes from now on may be read by the group of the folder that they are in.
+pub fn set_group_access(is_allowed: bool) {
+    GROUP_ACCESS.store(is_allowed, Relaxed);
+}
 
 /// An open folder.
 #[derive(Debug)]
@@ -95,9 +105,26 @@ impl Folder {
 
     fn make(&self, name: &OsStr) -> io::Result<()> {
         match fs::mkdirat(self.handle.get()?, name, Mode::RWXU) {
+            Ok(()) if GROUP_ACCESS.load(Relaxed) => {
+                let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                self.share(
+                    fs::openat(self.handle.get()?, name, flags, Mode::empty())?,
+                    Mode::RWXU | Mode::RGRP | Mode::XGRP,
+                )
+            }
             Ok(()) | Err(Errno::EXIST) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Lets this folder's group read something new in it. What cannot be given to that group stays its owner's alone.
+    fn share(&self, new: impl AsFd, mode: Mode) -> io::Result<()> {
+        let group = fs::Gid::from_raw(self.metadata()?.gid());
+        if fs::fstat(&new)?.st_gid == group.as_raw() || fs::fchown(&new, None, Some(group)).is_ok() {
+            // A folder that passes its group on must go on doing so.
+            let _ = fs::fchmod(&new, mode | (Mode::from_raw_mode(fs::fstat(&new)?.st_mode) & Mode::SGID));
+        }
+        Ok(())
     }
 
     /// Its owner, its times and its count of links.
@@ -159,7 +186,11 @@ impl Folder {
     }
 
     pub(crate) fn open_with(&self, name: &OsStr, flags: OFlags) -> io::Result<Descriptor> {
-        Descriptor::new(fs::openat(self.handle.get()?, name, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?)
+        let file = fs::openat(self.handle.get()?, name, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?;
+        if flags.contains(OFlags::CREATE) && GROUP_ACCESS.load(Relaxed) {
+            self.share(&file, Mode::RUSR | Mode::WUSR | Mode::RGRP)?;
+        }
+        Descriptor::new(file)
     }
 
     /// Reads a small file of text.

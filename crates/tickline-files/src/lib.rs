@@ -8,4 +8,4 @@ mod folder;
 
 pub use atomic_file::{AtomicFile, Error, Watcher};
 pub use descriptor::Descriptor;
-pub use folder::{FileInfo, Folder};
+pub use folder::{FileInfo, Folder, set_group_access};

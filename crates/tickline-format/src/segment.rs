@@ -61,6 +61,29 @@ impl<R: Read> Segment<R> {
         self.offset
     }
 
+    /// What it reads from.
+    pub fn source(&self) -> &R {
+        self.source.get_ref()
+    }
+
+    /// For a file that is still being written, and has `file_bytes` so far: whether all of its next chunk is there.
+    pub fn is_next_whole(&mut self, file_bytes: u64) -> bool {
+        loop {
+            if self.found.is_none() && self.version > 1 && self.offset + FRAME_BYTES as u64 <= file_bytes {
+                self.found = self.read(FRAME_BYTES).ok().and_then(|frame| frame.try_into().ok());
+            }
+            // What is no frame is damage, which reading it reports.
+            let is_whole = |frame| length_in(&frame).is_none_or(|length| self.offset + length as u64 <= file_bytes);
+            if !self.found.is_some_and(is_whole) {
+                return false;
+            }
+            if !std::mem::take(&mut self.is_at_copy) {
+                return true;
+            }
+            let _ = self.read_payload();
+        }
+    }
+
     /// The memory that it holds for the requests that the segment has named so far.
     pub fn request_bytes(&self) -> usize {
         self.decoder.bytes()

@@ -144,6 +144,10 @@ impl Names {
         id
     }
 
+    pub(crate) fn forget_process(&mut self, process: usize) {
+        *entry(&mut self.sites, process) = Vec::new();
+    }
+
     pub(crate) fn note(&self) -> Option<String> {
         self.has_overflowed.then(|| format!("Names beyond the first {MAX_NAMES} are counted as {OTHER_NAMES}."))
     }

@@ -169,6 +169,11 @@ impl Report {
         row.latencies().filter(|_| self.serving.is_some() && self.warmup.is_over(row.run, row.time.start))
     }
 
+    /// The first sentences of each finding, in their order.
+    pub fn headlines(&self) -> impl Iterator<Item = &str> {
+        self.findings.iter().map(|finding| &*finding.text)
+    }
+
     /// Files that are damaged, captures without an end, hooks that failed, and requests that are left out of the figures.
     pub fn warnings(&self) -> &[String] {
         &self.warnings

@@ -3,7 +3,7 @@
 use tickline_timeline::Interval;
 
 /// Past so many, neighbours are merged.
-const MAX_PIECES: usize = 1 << 16;
+const MAX_PIECES: usize = 1 << 14;
 
 /// Each piece has the sum up to its end. They are in order, and do not overlap.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tickline_files::{Descriptor, Folder};
-use tickline_format::{Header, INCIDENT_FILE, Incident, Reading, Record, Segment, segment_index};
+use tickline_format::{Header, INCIDENT_FILE, Incident, Reading, Record, Segment, segment_index, segment_name};
 
 use crate::clock::Clock;
 use crate::mapping::Mapping;
@@ -22,6 +22,8 @@ pub struct Capture {
     pub header: Header,
     /// Set if it is an incident, and so a piece of another capture.
     pub incident: Option<Incident>,
+    /// It ended in good order.
+    pub has_ended: bool,
     /// The size of its segments.
     pub bytes: u64,
     /// Set it to add what debug information says to the native frames of its stacks.
@@ -29,6 +31,8 @@ pub struct Capture {
     pub(crate) segments: Vec<SegmentFile>,
     /// Its earlier segments are left out on purpose, and are no loss.
     pub(crate) is_excerpt: bool,
+    /// The same for its later ones.
+    pub(crate) stops_early: bool,
     pub(crate) last: Reading,
     /// Set by its timeline.
     pub(crate) placement: Placement,
@@ -58,23 +62,25 @@ impl SegmentFile {
         Some(header.origin.wall_ns.saturating_add(since_origin))
     }
 
-    /// Its header, brought up to date, and its last reading. Damage is passed over here, and reported by the walk.
-    fn read_to_end(&self) -> Result<(Header, Reading), tickline_format::Error> {
+    /// Its header, brought up to date, its last reading, and whether it ends the capture. Damage is passed over here, and reported by the walk.
+    fn read_to_end(&self) -> Result<(Header, Reading, bool), tickline_format::Error> {
         let (mut segment, mut header) = self.open()?;
-        let mut last = header.origin;
+        let (mut last, mut has_ended) = (header.origin, false);
         while let Some(chunk) = segment.next_whole_chunk() {
             last = chunk.head.reading;
-            // Both come at the start of their chunk.
+            // These come at the start of their chunk.
             let _ = chunk.for_each(|_, record| {
                 match record {
                     Record::Label(label) => label.clone_into(&mut header.label),
                     Record::HasTransfers => header.has_transfers = true,
+                    Record::CaptureEnd => has_ended = true,
+                    Record::Loss(_) => {}
                     _ => return None,
                 }
                 Some(())
             });
         }
-        Ok((header, last))
+        Ok((header, last, has_ended))
     }
 }
 
@@ -129,7 +135,7 @@ impl Capture {
         let mut failure = Error::io(path)(io::Error::other("no recording in this folder"));
         for segment in segments.iter().rev() {
             match segment.read_to_end() {
-                Ok((header, last)) => {
+                Ok((header, last, has_ended)) => {
                     let (path, placement) = (path.to_owned(), Placement::default());
                     return Ok(Self {
                         path,
@@ -138,7 +144,9 @@ impl Capture {
                         bytes,
                         resolver: None,
                         segments,
+                        has_ended,
                         is_excerpt: false,
+                        stops_early: false,
                         last,
                         placement,
                     });
@@ -171,6 +179,45 @@ impl Capture {
             is_excerpt,
             ..self.clone()
         })
+    }
+
+    /// Keeps the segments that hold a time in Unix nanoseconds, and so many more on each side.
+    pub fn narrow(&mut self, wall_ns: Range<u64>, beside: usize) {
+        let begun_by =
+            |at: u64| self.segments.partition_point(|segment| segment.began().is_none_or(|began| began < at));
+        let end = (begun_by(wall_ns.end) + beside).max(1).min(self.segments.len());
+        let first = begun_by(wall_ns.start).saturating_sub(1 + beside).min(end);
+        self.stops_early |= end < self.segments.len();
+        self.is_excerpt |= first > 0;
+        self.bytes = self.bytes / self.segments.len().max(1) as u64 * (end - first) as u64;
+        self.segments = self.segments[first..end].to_vec();
+    }
+
+    /// The files of its segments, oldest first.
+    pub fn files(&self) -> impl DoubleEndedIterator<Item = &Path> {
+        self.segments.iter().map(|segment| &*segment.path)
+    }
+
+    /// Keeps only its last segment, and adds those that have been begun since. Returns whether there are any.
+    pub(crate) fn take_later_segments(&mut self) -> bool {
+        let (Some(last), Ok(entries)) = (self.last_index(), self.path.read_dir()) else { return false };
+        let index_of = |entry: std::fs::DirEntry| segment_index(entry.file_name().to_str()?);
+        let mut later: Vec<_> = entries.flatten().filter_map(index_of).filter(|&index| index > last).collect();
+        later.sort_unstable();
+        let file = |index| SegmentFile { path: self.path.join(segment_name(index)), folder: None };
+        let mut later: Vec<_> = later.into_iter().map(file).collect();
+        // The newest may not have its header yet.
+        later.pop_if(|newest| newest.open().is_err());
+        if later.is_empty() {
+            return false;
+        }
+        self.segments.drain(..self.segments.len() - 1);
+        self.segments.append(&mut later);
+        true
+    }
+
+    pub(crate) fn last_index(&self) -> Option<u64> {
+        segment_index(self.segments.last()?.path.file_name()?.to_str()?)
     }
 
     pub(crate) fn clock(&self) -> Clock {

@@ -1,7 +1,9 @@
 //! Reads one capture chunk by chunk, across its segments and the gaps between them.
 
+use std::borrow::Cow;
+
 use tickline_files::Descriptor;
-use tickline_format::{Error, Segment};
+use tickline_format::{Error, Segment, segment_name};
 
 use crate::capture::SegmentFile;
 use crate::limits::Limits;
@@ -18,9 +20,12 @@ struct Gap {
 }
 
 pub(crate) struct Reader<'a> {
-    capture: &'a Capture,
-    unread: std::slice::Iter<'a, SegmentFile>,
-    segment: Option<(Segment<Descriptor>, &'a SegmentFile)>,
+    pub(crate) capture: Cow<'a, Capture>,
+    /// How many of the capture's segments it has come to. The last of them is `segment`.
+    opened: usize,
+    segment: Option<Segment<Descriptor>>,
+    /// How long that was when it last looked, if it is still being written.
+    file_bytes: u64,
     /// The index that follows on without a gap.
     next_index: u64,
     /// The last thing that it tried to read was damaged.
@@ -31,15 +36,16 @@ pub(crate) struct Reader<'a> {
     chunks: u64,
     has_warned: bool,
     gap: Option<Gap>,
-    state: State,
+    pub(crate) state: State,
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(capture: &'a Capture, process: Process, lane_ids: LaneIds, limits: Limits) -> Self {
-        let state = State::new(process, capture, lane_ids, limits);
+    pub(crate) fn new(capture: Cow<'a, Capture>, process: Process, lane_ids: LaneIds, limits: Limits) -> Self {
+        let state = State::new(process, &capture, lane_ids, limits);
         Self {
             capture,
-            unread: capture.segments.iter(),
+            opened: 0,
+            file_bytes: 0,
             segment: None,
             next_index: 0,
             is_damaged: false,
@@ -66,18 +72,19 @@ impl<'a> Reader<'a> {
 
     /// Reads a chunk or opens a segment. Returns `false` when there is no more.
     pub(crate) fn advance(&mut self, sink: &mut impl Sink, summary: &mut Summary) -> bool {
-        let (file, result) = match self.segment.take() {
-            Some((mut segment, file)) => {
+        let result = match self.segment.take() {
+            Some(mut segment) => {
                 let before = segment.offset();
                 let result = self.read_chunk(&mut segment, sink);
                 summary.bytes_read += segment.offset() - before;
-                self.segment = (!matches!(result, Ok(false))).then_some((segment, file));
-                (file, result.map(drop))
+                self.segment = (!matches!(result, Ok(false))).then_some(segment);
+                result.map(drop)
             }
-            None => match self.unread.next() {
-                Some(file) => (file, self.open(file, sink)),
-                None => return false,
-            },
+            None => {
+                let Some(file) = self.capture.segments.get(self.opened).cloned() else { return false };
+                self.opened += 1;
+                self.open(&file, sink)
+            }
         };
         match result {
             // A running capture has rolled it away, which the next segment will show.
@@ -85,7 +92,8 @@ impl<'a> Reader<'a> {
             Err(_) if self.state.exceeded_limit.is_some() => {}
             Err(error) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    summary.warnings.push(format!("{}: {error}; what cannot be read is left out", file.path.display()));
+                    let path = self.capture.segments[self.opened - 1].path.display();
+                    summary.warnings.push(format!("{path}: {error}; what cannot be read is left out"));
                 }
                 self.is_damaged = true;
                 // A segment's first chunk is a checkpoint, which only a reader that has a gap already would have needed.
@@ -98,8 +106,26 @@ impl<'a> Reader<'a> {
         true
     }
 
-    fn open(&mut self, file: &'a SegmentFile, sink: &mut impl Sink) -> Result<(), Error> {
-        (self.chunks, self.has_warned) = (0, false);
+    /// For a capture that is still being written: whether `advance` has anything whole to read. Unless it `is_thorough`, it
+    /// expects the next segment under the next number.
+    pub(crate) fn has_more(&mut self, is_thorough: bool) -> bool {
+        let is_next_whole =
+            |segment: &mut Option<Segment<_>>, bytes| segment.as_mut().is_some_and(|it| it.is_next_whole(bytes));
+        if self.opened < self.capture.segments.len() || is_next_whole(&mut self.segment, self.file_bytes) {
+            return true;
+        }
+        let next = self.capture.last_index().map(|last| self.capture.path.join(segment_name(last + 1)));
+        if (is_thorough || next.is_some_and(|next| next.exists())) && self.capture.to_mut().take_later_segments() {
+            self.opened = 1;
+            return true;
+        }
+        let file = self.segment.as_ref().and_then(|segment| segment.source().get().ok()?.metadata().ok());
+        self.file_bytes = file.map_or(0, |file| file.len());
+        is_next_whole(&mut self.segment, self.file_bytes)
+    }
+
+    fn open(&mut self, file: &SegmentFile, sink: &mut impl Sink) -> Result<(), Error> {
+        (self.chunks, self.has_warned, self.file_bytes) = (0, false, 0);
         let (segment, header) = file.open()?;
         if header.origin != self.capture.header.origin {
             return Err(std::io::Error::other("it belongs to another capture").into());
@@ -113,7 +139,7 @@ impl<'a> Reader<'a> {
             self.begin_gap(LostTo::Damage, header.events_before, sink);
         }
         self.state.begin_segment();
-        self.segment = Some((segment, file));
+        self.segment = Some(segment);
         self.next_index = header.index.saturating_add(1);
         self.is_damaged = false;
         Ok(())
@@ -181,7 +207,7 @@ impl<'a> Reader<'a> {
         for lost in &self.state.lost {
             lost.add_to(&mut summary.lost);
         }
-        if !self.state.has_ended && !self.is_damaged {
+        if !self.state.has_ended && !self.is_damaged && !self.capture.stops_early {
             let path = self.capture.path.display();
             summary
                 .warnings

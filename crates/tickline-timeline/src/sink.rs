@@ -1,7 +1,7 @@
 //! What a walk gives besides slices, and what takes it all.
 
 use foldhash::HashMap;
-use tickline_format::{Ending, RequestKey, Stall};
+use tickline_format::{Ending, RequestKey, Stall, ThreadState};
 
 use crate::{Anchor, Error, Interval, Process, Slice};
 
@@ -33,6 +33,12 @@ pub trait Sink {
 
     /// A request is over, as far as one process is concerned.
     fn request(&mut self, _request: &Served<'_>) {}
+
+    /// A request has got a field. `field` is one value with its key.
+    fn request_field(&mut self, _process: &Process, _request: RequestKey, _field: &[u8]) {}
+
+    /// Samples of stacks have found a thread in one state throughout `time`. It is given only if the sink does not draw.
+    fn thread_state(&mut self, _process: &Process, _tid: u32, _state: ThreadState, _time: Interval) {}
 
     /// A stall has lasted for `time`. One that goes on is given again, with the same `since`.
     fn stall(&mut self, _process: &Process, _stall: &Stall, _time: Interval) {}

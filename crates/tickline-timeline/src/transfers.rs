@@ -86,6 +86,14 @@ impl<S: Sink> Sink for WithArrows<'_, S> {
         self.sink.request(request);
     }
 
+    fn request_field(&mut self, process: &Process, request: RequestKey, field: &[u8]) {
+        self.sink.request_field(process, request, field);
+    }
+
+    fn thread_state(&mut self, process: &Process, tid: u32, state: tickline_format::ThreadState, time: Interval) {
+        self.sink.thread_state(process, tid, state, time);
+    }
+
     fn stall(&mut self, process: &Process, stall: &tickline_format::Stall, time: Interval) {
         self.sink.stall(process, stall, time);
     }

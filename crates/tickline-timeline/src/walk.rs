@@ -1,5 +1,6 @@
 //! Several captures on one scale of time.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
@@ -8,13 +9,15 @@ use crate::limits::Limits;
 use crate::reader::Reader;
 use crate::tracks::LaneIds;
 use crate::transfers::{Pairs, WithArrows};
-use crate::{Basis, Capture, Error, HostClock, Process, Sink, Summary, alignment, placement};
+use crate::{Basis, Capture, Error, HostClock, Interval, Process, Sink, Summary, alignment, placement};
 
 /// Captures that are read together.
 pub struct Timeline {
     /// The Unix time, in nanoseconds, of time 0. It lies just before the first capture, since viewers compute in doubles
     /// and some drop what happens at 0.
     pub base_ns: u64,
+    /// The time that the user has asked about, if that is not all of it.
+    pub window: Option<Interval>,
     pub(crate) captures: Vec<(Capture, Process)>,
     pub(crate) clocks: Vec<HostClock>,
     /// For each capture.
@@ -29,7 +32,17 @@ impl Timeline {
             capture.placement = Placement::default();
         }
         let (base_ns, clocks) = alignment::align(&mut captures);
-        Self { base_ns, captures: placement::place(captures), clocks, limits: Limits::new(None) }
+        Self { base_ns, window: None, captures: placement::place(captures), clocks, limits: Limits::new(None) }
+    }
+
+    /// Sets its window, and leaves out the segments that are far from that. One more on each side has the requests that reach in.
+    pub fn narrow(&mut self, window: Interval) {
+        self.window = Some(window);
+        for (capture, _) in &mut self.captures {
+            let (start, wall_start) = (capture.time().start, capture.wall_ns().start);
+            let wall_ns = |at: u64| wall_start.saturating_add(at).saturating_sub(start);
+            capture.narrow(wall_ns(window.start)..wall_ns(window.end), 1);
+        }
     }
 
     /// Keeps a walk within so many bytes, together with a [`chrome::Writer`](crate::chrome::Writer) that is made after this
@@ -85,7 +98,12 @@ impl Timeline {
         for (capture, process) in &self.captures {
             let copy = capture.placement.copy;
             let ids = lane_ids.entry((process.pid, copy)).or_insert_with(|| LaneIds::new(copy));
-            readers.push(Some(Box::new(Reader::new(capture, process.clone(), ids.clone(), self.limits))));
+            readers.push(Some(Box::new(Reader::new(
+                Cow::Borrowed(capture),
+                process.clone(),
+                ids.clone(),
+                self.limits,
+            ))));
         }
         let mut turns: BinaryHeap<_> =
             readers.iter().flatten().map(|reader| reader.now()).zip(0..).map(Reverse).collect();

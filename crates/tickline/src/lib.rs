@@ -137,7 +137,7 @@ pub mod __private {
         pub use crate::control::environment::RUN_VARIABLE;
         pub use crate::control::table::{duration, settings_table};
         pub use crate::process::cli_support::*;
-        pub use crate::store::mailbox::{ANSWER_SUFFIX, COMMAND_SUFFIX, listening, post};
+        pub use crate::store::mailbox::{ANSWER_SUFFIX, COMMAND_SUFFIX, claimed_folders, listening, post};
         pub use crate::store::segments::export_command;
     }
 }

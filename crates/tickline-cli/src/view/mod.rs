@@ -64,7 +64,12 @@ impl View {
             return File::open(path).with_context(|| format!("cannot read {}", path.display()));
         }
         let (timeline, folder) = (self.input.timeline()?, tempfile::tempdir()?);
-        let job = Job { timeline: &timeline, cut: None, threads: crate::export::usable_cores(), is_stopped: None };
+        let job = Job {
+            timeline: &timeline,
+            cut: timeline.window.map(tickline_timeline::Cut::time),
+            threads: crate::export::usable_cores(),
+            is_stopped: None,
+        };
         let path = folder.path().join("trace.pftrace");
         let (_, summary) = job.perfetto(&path, OtherTraces::read(&[], &timeline)?, terminal::progress(&timeline))?;
         terminal::warn(&summary.warnings);

@@ -21,7 +21,7 @@ pub fn write_span_csv(
     progress: impl FnMut(u64),
 ) -> Result<BTreeMap<String, PathBuf>, Error> {
     let folder = Folder { path: folder, base_ns: timeline.base_ns };
-    let mut sink = SpanInfo { origins: Origin::all(timeline), sheets: BTreeMap::new() };
+    let mut sink = SpanInfo { origins: Origin::all(timeline), window: timeline.window, sheets: BTreeMap::new() };
     for name in names.iter().map(String::as_str).chain(USUAL) {
         sink.sheets.insert(name.to_owned(), folder.sheet(&file_name(name), HEADER)?);
     }
@@ -41,6 +41,7 @@ fn file_name(span: &str) -> String {
 
 struct SpanInfo {
     origins: Vec<Origin>,
+    window: Option<tickline_timeline::Interval>,
     sheets: BTreeMap<String, Sheet>,
 }
 
@@ -50,6 +51,7 @@ impl Sink for SpanInfo {
     fn slice(&mut self, slice: &Slice<'_>) {
         if slice.outcome == Outcome::Ended
             && !slice.is_derived()
+            && self.window.is_none_or(|window| window.touches(slice.time))
             && let Some(sheet) = self.sheets.get_mut(slice.name())
         {
             let (time, origin) = (slice.time, &self.origins[slice.process.index]);

@@ -47,6 +47,29 @@ pub(crate) enum QueueReason {
 }
 
 impl Cause {
+    /// Those that can be told while a recording grows.
+    pub(crate) const LIVE: [Self; 14] = [
+        Self::BetweenSteps,
+        Self::Computing,
+        Self::EventLoop,
+        Self::GarbageCollection,
+        Self::Gil,
+        Self::Hang,
+        Self::OffCpu,
+        Self::Preempted,
+        Self::Prefill,
+        Self::Rank,
+        Self::Slowdown,
+        Self::Starved,
+        Self::Throttled,
+        Self::Unknown,
+    ];
+
+    /// As in the JSON.
+    pub(crate) fn key(self) -> String {
+        serde_json::to_value(self).ok().and_then(|key| Some(key.as_str()?.to_owned())).unwrap_or_default()
+    }
+
     pub(crate) fn words(self) -> &'static str {
         match self {
             Self::Compiling => "compiling",

@@ -72,9 +72,33 @@ pub(super) struct Judged {
 }
 
 impl Kind {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let (peers, windows, slowdowns, examples) = Default::default();
         Self { judge: Judge::new(MAX_CLASSES), peers, windows, total_ns: 0.0, slowdowns, examples }
+    }
+
+    /// Judges a step, and learns from it. Gives what was expected of it, and what is wrong with it.
+    #[inline]
+    pub(super) fn add(&mut self, step: &Step) -> (Option<Expected>, Option<Slow>) {
+        let (ns, expected) = (step.time.duration() as f64, self.judge.expected(step.amount));
+        let slow = expected.and_then(|_| self.find_fault(step, expected));
+        self.total_ns += ns;
+        let moments = [step.time.start, step.time.end].map(|at| Moment { number: step.number, at });
+        if let Some(ended) = self.judge.add(step.amount, ns, moments) {
+            self.end_slowdown(ended);
+        }
+        if self.judge.slowdown().is_some() {
+            if step.is_sampled {
+                self.examples.steps.offer(|| kept(step));
+                self.examples.windows.offer(|| Window::of(step));
+            }
+        } else if expected.is_some_and(|expected| ns <= expected.limit_ns) {
+            self.peers.add(step);
+            if step.is_sampled {
+                self.windows.offer(|| Window::of(step));
+            }
+        }
+        (expected, slow)
     }
 
     /// `None` if nothing is wrong with the step.
@@ -111,25 +135,7 @@ impl Judged {
             return;
         };
         self.has_kept_steps |= step.has_inside && !step.is_sampled;
-        let (ns, expected) = (step.time.duration() as f64, kind.judge.expected(step.amount));
-        let slow = expected.and_then(|_| kind.find_fault(step, expected));
-        kind.total_ns += ns;
-        let moments = [step.time.start, step.time.end].map(|at| Moment { number: step.number, at });
-        if let Some(ended) = kind.judge.add(step.amount, ns, moments) {
-            kind.end_slowdown(ended);
-        }
-
-        if kind.judge.slowdown().is_some() {
-            if step.is_sampled {
-                kind.examples.steps.offer(|| kept(step));
-                kind.examples.windows.offer(|| Window::of(step));
-            }
-        } else if expected.is_some_and(|expected| ns <= expected.limit_ns) {
-            kind.peers.add(step);
-            if step.is_sampled {
-                kind.windows.offer(|| Window::of(step));
-            }
-        }
+        let (expected, slow) = kind.add(step);
         if expected.is_none() {
             self.unjudged.push(kept(step));
             keep_longest(&mut self.unjudged, MAX_UNJUDGED, |step| step.time.duration() as f64);

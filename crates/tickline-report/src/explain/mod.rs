@@ -7,8 +7,10 @@ mod division;
 mod engine;
 mod failures;
 mod finding;
+mod fleet;
 mod hangs;
 mod judged;
+mod live;
 mod measures;
 mod pauses;
 mod peers;
@@ -20,17 +22,17 @@ mod waits;
 
 use engine::Engine;
 use failures::Failures;
-use finding::Cause;
-pub(crate) use finding::Finding;
+pub(crate) use finding::{Cause, Finding};
 use hangs::Hangs;
 pub use hangs::stopped_first;
 use judged::{Judged, Slow};
+pub(crate) use live::LiveCauses;
 pub(crate) use measures::Reservoir;
 use measures::lies_in;
 use pauses::Pauses;
 use serde::Serialize;
 use slowdowns::Episode;
-pub(crate) use stacks::{Counts, Window, samples_by_function};
+pub(crate) use stacks::{Counts, Window, functions_of, samples_by_function};
 use stacks::{Samples, Subject};
 use tickline_format::{Stall, StallKind};
 use tickline_timeline::{Interval, Outcome, Sample, Served, Slice, Summary, Timeline};
@@ -161,7 +163,12 @@ impl Gathered {
         findings.extend(steady::slow_ranks(ranks, &self.judged, labels));
 
         let known = Known { gathered: &self, ranks, labels, samples: &Samples::default() };
-        let starved = slowdowns::starved(&known);
+        let mut starved = slowdowns::starved(&known);
+        let mut replicas = fleet::slow_replicas(&known);
+        // A rank that the others wait for has been told of.
+        replicas.retain(|it| {
+            findings.iter().all(|told| told.cause != Cause::Rank || told.process != Some(labels.process(it.process)))
+        });
         let all_episodes = slowdowns::episodes(&self.judged);
         let (slow, episodes) =
             self.slow_steps_and_episodes(&all_episodes, |process| starved.iter().any(|it| it.0 == process));
@@ -169,6 +176,7 @@ impl Gathered {
 
         let mut subjects: Vec<_> = slow.iter().map(|slow| slow_steps::subject(slow, &known)).collect();
         subjects.extend(episodes.iter().map(|(episode, _)| episode.subject()));
+        subjects.extend(replicas.iter().map(fleet::SlowReplica::subject));
         subjects.extend(pauses::subjects(&pauses));
         subjects.extend(self.hangs.iter().map(hangs::Hang::subject));
         let together = self.hangs.together();
@@ -183,6 +191,10 @@ impl Gathered {
         // Where all steps wait for a core, it is no news that some did so for longer.
         let is_starved = |finding: &Finding| starved.iter().any(|(_, it)| it.process == finding.process);
         caused.retain(|finding| !(finding.is_wait_for_cpu() && is_starved(finding)));
+        for (process, finding) in replicas.iter().filter_map(|it| Some((it.process, it.finding(&known)?))) {
+            starved.retain(|(other, told)| (*other, told.cause) != (process, finding.cause));
+            caused.push(finding);
+        }
         caused.extend(starved.into_iter().map(|(_, finding)| finding));
         if let Some(serving) = serving {
             findings.extend(self.waits.findings(serving, &mut caused, &known));

@@ -20,7 +20,7 @@ const MAX_PAUSES: usize = 50_000;
 /// Only so many of the longest are looked into. The others go with the longest that has their span.
 const MAX_DIAGNOSED: usize = 1024;
 /// Requests must have waited for so long in a gap, and for this share of a step.
-const MIN_WAIT_NS: u64 = 20_000_000;
+pub(super) const MIN_WAIT_NS: u64 = 20_000_000;
 const MIN_STEPS: f64 = 1.0;
 /// A shorter span does not explain a gap.
 const MIN_SPAN_NS: u64 = 5_000_000;

@@ -9,6 +9,7 @@ use super::judged::{Examples, Judged, Kind};
 use super::measures::lies_in;
 use super::peers::Typical;
 use super::stacks::{Diagnosis, Subject};
+use crate::labels::Labels;
 use crate::names::NameId;
 
 /// A slowdown counts if it lasts so long, or costs this share of the time of all its kind's steps. And it must cost so much.
@@ -16,7 +17,7 @@ const MIN_LENGTH_NS: u64 = 1_000_000_000;
 const MIN_SHARE: f64 = 0.02;
 const MIN_EXCESS_NS: f64 = 20e6;
 /// Steps are starved if waits for a core take this share of their time, in most of so many equal stretches of the run.
-const STARVED_SHARE: f64 = 0.15;
+pub(super) const STARVED_SHARE: f64 = 0.15;
 const STRETCHES: u64 = 8;
 const MIN_STARVED_NS: f64 = 100e6;
 
@@ -59,10 +60,7 @@ impl Episode<'_> {
         let before =
             Typical::of(&Vec::from_iter(self.kind.peers.steps().filter(|step| !lies_in(step.time, self.time))));
         let after = Typical::of(&Vec::from_iter(&self.examples.steps.items));
-        let growth = |before: f64, after: f64| after * (usual + each) - before * usual;
-        let grown =
-            after.parts.iter().flatten().filter_map(|(&name, &share)| Some((name, growth(before.part(name)?, share))));
-        let grown = grown.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|&(name, ns)| name != self.name && ns > 0.4 * each);
+        let grown = grown_span(&before, &after, [usual, each], self.name);
 
         let earlier = Interval { start: 0, end: self.time.start };
         let usual_wait = engine.cpu_waits.within(earlier) / engine.in_steps.within(earlier).max(1.0) * usual_ns;
@@ -71,17 +69,9 @@ impl Episode<'_> {
             if 2.0 * waited > excess { starvation(self.process, self.time, waited, known) } else { Cause::Slowdown };
         let diagnosis = Diagnosis::new(&[&self.subject()], known.samples).filter(|_| cause == Cause::Slowdown);
 
-        let why = match (diagnosis.as_ref().and_then(Diagnosis::place), grown) {
-            _ if cause != Cause::Slowdown => format!(" They {}.", starved_words(cause)),
-            (Some(code), Some((span, _))) => {
-                format!(" The time went{}, inside {}.", code_words(&code), labels.span(span))
-            }
-            (Some(code), None) => format!(" The time went{}.", code_words(&code)),
-            (None, Some((span, ns))) => format!(" {} grew by {} a step.", labels.span(span), millis(ns)),
-            (None, None) => String::new(),
-        };
+        let why = why(cause, diagnosis.as_ref(), grown, labels);
         let percent = |ratio: f64| format!("{:.0}%", 100.0 * (ratio - 1.0));
-        let how = match worst_ratio - 1.0 > 2.0 * (first_ratio - 1.0) && worst_ratio - first_ratio > 0.1 {
+        let how = match worst_ratio - 1.0 > 1.5 * (first_ratio - 1.0) && worst_ratio - first_ratio > 0.07 {
             true => format!("became slower and slower, by up to {}", percent(worst_ratio)),
             false => format!("became {} slower", percent(1.0 + each / usual)),
         };
@@ -107,16 +97,43 @@ impl Episode<'_> {
         if let Some(diagnosis) = diagnosis.filter(|it| it.culprit().is_some()) {
             diagnosis.add_to(&mut finding, true);
         }
-        (finding, 2.0 * growth(before.others_wait, after.others_wait) > each)
+        (finding, 2.0 * (after.others_wait * (usual + each) - before.others_wait * usual) > each)
     }
 }
 
-/// `place` is as `Diagnosis::place` gives it.
-fn code_words(place: &str) -> String {
-    place.strip_prefix(", in").map_or_else(|| format!(" to waiting for the GIL{place}"), |code| format!(" to{code}"))
+/// The span that has much of what steps take more, with what it takes more. The times are a usual step's, and the excess.
+pub(super) fn grown_span(
+    before: &Typical,
+    after: &Typical,
+    [usual, excess]: [f64; 2],
+    step: NameId,
+) -> Option<(NameId, f64)> {
+    let growth = |(&name, share): (&NameId, &f64)| Some((name, share * (usual + excess) - before.part(name)? * usual));
+    let most = after.parts.iter().flatten().filter_map(growth).max_by(|a, b| a.1.total_cmp(&b.1));
+    most.filter(|&(name, ns)| name != step && ns > 0.4 * excess)
 }
 
-fn starvation(process: usize, time: Interval, ns: f64, known: &Known<'_>) -> Cause {
+/// The sentence that says where the time of slower steps went. It is empty if nothing tells.
+pub(super) fn why(
+    cause: Cause,
+    diagnosis: Option<&Diagnosis>,
+    grown: Option<(NameId, f64)>,
+    labels: &Labels<'_>,
+) -> String {
+    let code = diagnosis.and_then(Diagnosis::place).map(|place| match place.strip_prefix(", in ") {
+        Some(code) => code.to_owned(),
+        None => format!("waiting for the GIL{place}"),
+    });
+    match (code, grown) {
+        _ if cause != Cause::Slowdown => format!(" They {}.", starved_words(cause)),
+        (Some(code), Some((span, _))) => format!(" The time went to {code}, inside {}.", labels.span(span)),
+        (Some(code), None) => format!(" The time went to {code}."),
+        (None, Some((span, ns))) => format!(" {} took {} more in each.", labels.span(span), millis(ns)),
+        (None, None) => String::new(),
+    }
+}
+
+pub(super) fn starvation(process: usize, time: Interval, ns: f64, known: &Known<'_>) -> Cause {
     if known.gathered.engines[process].cpu_waits.is_throttled(time, ns) { Cause::Throttled } else { Cause::Starved }
 }
 

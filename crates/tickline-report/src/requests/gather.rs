@@ -30,11 +30,12 @@ struct Sightings {
 
 impl Sightings {
     /// Every view that begins before `known_until` has begun by now.
-    fn settle(&mut self, known_until: u64, timeline: &Timeline, give: &mut impl FnMut(RequestRow)) {
+    fn settle(&mut self, known_until: u64, timeline: Option<&Timeline>, give: &mut impl FnMut(RequestRow)) {
         let horizon = self.open.iter().map(|&(_, since)| since).fold(known_until, u64::min);
         while let Some(view) = self.views.pop_front_if(|view| view.time.start < horizon) {
             let found = self.requests.iter_mut().rev().take(MAX_CANDIDATES).find_map(|request| {
-                let clock_error = timeline.error_between(request.first_process(), view.process).unwrap_or(0);
+                let clock_error =
+                    timeline.and_then(|it| it.error_between(request.first_process(), view.process)).unwrap_or(0);
                 Some((request.role_of(&view, SLACK_NS + clock_error)?, request))
             });
             match found {
@@ -52,7 +53,8 @@ impl Sightings {
 
 /// Takes what a walk says of requests, and gives each [`RequestRow`] to a function once it is complete.
 pub struct Requests<'a> {
-    timeline: &'a Timeline,
+    /// `None` for captures that are followed as they grow.
+    timeline: Option<&'a Timeline>,
     keeps_chunks: bool,
     /// By process and slot.
     outputs: Vec<Vec<Output>>,
@@ -67,10 +69,10 @@ pub struct Requests<'a> {
 impl<'a> Requests<'a> {
     /// For a walk of all of `timeline`.
     pub fn new(timeline: &'a Timeline) -> Self {
-        Self::keeping_chunks(timeline, false)
+        Self::keeping_chunks(Some(timeline), false)
     }
 
-    pub(super) fn keeping_chunks(timeline: &'a Timeline, keeps_chunks: bool) -> Self {
+    pub(crate) fn keeping_chunks(timeline: Option<&'a Timeline>, keeps_chunks: bool) -> Self {
         Self {
             timeline,
             keeps_chunks,
@@ -83,7 +85,7 @@ impl<'a> Requests<'a> {
     }
 
     fn may_be_shared(&self, key: RequestKey) -> bool {
-        key.is_text() && self.timeline.process_count() > 1
+        key.is_text() && self.timeline.is_none_or(|timeline| timeline.process_count() > 1)
     }
 
     /// For [`Sink::request_began`](tickline_timeline::Sink::request_began).
@@ -121,6 +123,10 @@ impl<'a> Requests<'a> {
         // Of two that begin together, the longer contains the other.
         let order = |view: &RequestRow| (view.time.start, std::cmp::Reverse(view.time.end));
         views.insert(views.partition_point(|other| order(other) <= order(&view)), view);
+    }
+
+    pub(super) fn forget_process(&mut self, process: &Process) {
+        *entry(&mut self.outputs, process.index) = Vec::new();
     }
 
     /// For [`Sink::checkpoint`](tickline_timeline::Sink::checkpoint). After the last, every row has been given.

@@ -9,4 +9,4 @@ mod walk;
 pub use gather::Requests;
 pub(crate) use output::ChunkStatistics;
 pub use row::{Latencies, RequestRow};
-pub(crate) use walk::{RequestSink, walk};
+pub(crate) use walk::{RequestSink, following, walk};

@@ -1,10 +1,12 @@
-//! A walk whose sink gets whole requests.
+//! A walk whose sink gets whole requests, and only what lies in the timeline's window.
 
-use tickline_format::RequestKey;
-use tickline_timeline::{Error, Process, Sample, Served, Sink, Slice, Summary, Timeline, Tokens};
+use tickline_format::{RequestKey, Stall, ThreadState};
+use tickline_timeline::{Error, Interval, Process, Sample, Served, Sink, Slice, Summary, Timeline, Tokens};
 
 use super::gather::Requests;
 use super::row::RequestRow;
+
+const ALL_TIME: Interval = Interval { start: 0, end: u64::MAX };
 
 /// A sink that is given slices, samples and checkpoints as usual, and a row for each request.
 pub(crate) trait RequestSink: Sink {
@@ -19,31 +21,51 @@ pub(crate) fn walk<S: RequestSink>(
     sink: &mut S,
     progress: impl FnMut(u64),
 ) -> Result<Summary, Error> {
-    let mut joining = Joining { sink, requests: Requests::keeping_chunks(timeline, S::NEEDS_CHUNKS) };
-    let mut summary = timeline.walk(&mut joining, progress)?;
-    summary.warnings.extend(joining.requests.warning());
+    let requests = &mut Requests::keeping_chunks(Some(timeline), S::NEEDS_CHUNKS);
+    let mut summary =
+        timeline.walk(&mut Joining { sink, requests, window: timeline.window.unwrap_or(ALL_TIME) }, progress)?;
+    summary.warnings.extend(requests.warning());
     Ok(summary)
 }
 
-struct Joining<'a, S> {
-    sink: &'a mut S,
-    requests: Requests<'a>,
+/// The same for captures that are followed as they grow. `requests` must last from one poll to the next.
+pub(crate) fn following<'a, S: RequestSink>(sink: &'a mut S, requests: &'a mut Requests<'static>) -> impl Sink {
+    Joining { sink, requests, window: ALL_TIME }
 }
 
-impl<S: RequestSink> Sink for Joining<'_, S> {
+struct Joining<'a, 'timeline, S> {
+    sink: &'a mut S,
+    requests: &'a mut Requests<'timeline>,
+    window: Interval,
+}
+
+/// A request belongs to the window that it ends in. One without an end belongs to any that it reaches into.
+fn give(sink: &mut impl RequestSink, window: Interval, row: RequestRow) {
+    if window.touches(if row.ending.is_some() { Interval::moment(row.time.end) } else { row.time }) {
+        sink.row(row);
+    }
+}
+
+impl<S: RequestSink> Sink for Joining<'_, '_, S> {
     const DRAWS: bool = S::DRAWS;
 
     #[inline(always)]
     fn slice(&mut self, slice: &Slice<'_>) {
-        self.sink.slice(slice);
+        if self.window.touches(slice.time) {
+            self.sink.slice(slice);
+        }
     }
 
+    /// A counter holds its value, so earlier ones count from the window's start.
     fn sample(&mut self, sample: &Sample<'_>) {
-        self.sink.sample(sample);
+        if sample.at <= self.window.end {
+            self.sink.sample(&Sample { at: sample.at.max(self.window.start), ..*sample });
+        }
     }
 
     fn request_began(&mut self, process: &Process, request: RequestKey) {
         self.requests.begin(process, request);
+        self.sink.request_began(process, request);
     }
 
     #[inline]
@@ -53,15 +75,30 @@ impl<S: RequestSink> Sink for Joining<'_, S> {
 
     fn request(&mut self, request: &Served<'_>) {
         self.sink.request(request);
-        self.requests.end(request, |row| self.sink.row(row));
+        self.requests.end(request, |row| give(self.sink, self.window, row));
     }
 
-    fn stall(&mut self, process: &Process, stall: &tickline_format::Stall, time: tickline_timeline::Interval) {
-        self.sink.stall(process, stall, time);
+    fn request_field(&mut self, process: &Process, request: RequestKey, field: &[u8]) {
+        self.sink.request_field(process, request, field);
+    }
+
+    fn thread_state(&mut self, process: &Process, tid: u32, state: ThreadState, time: Interval) {
+        self.sink.thread_state(process, tid, state, time);
+    }
+
+    fn stall(&mut self, process: &Process, stall: &Stall, time: Interval) {
+        if self.window.touches(time) {
+            self.sink.stall(process, stall, time);
+        }
+    }
+
+    fn process_ended(&mut self, process: &Process, end: u64) {
+        self.requests.forget_process(process);
+        self.sink.process_ended(process, end);
     }
 
     fn checkpoint(&mut self, now: u64) -> Result<(), Error> {
-        self.requests.settle(now, |row| self.sink.row(row));
+        self.requests.settle(now, |row| give(self.sink, self.window, row));
         self.sink.checkpoint(now)
     }
 }

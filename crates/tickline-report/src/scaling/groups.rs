@@ -10,6 +10,7 @@ use crate::formatting::ms;
 
 /// With more values, numbers are joined into ranges, and further texts count together.
 const MAX_GROUPS: usize = 24;
+const MAX_TEXTS: usize = 200;
 const OTHER_TEXTS: &str = "(others)";
 const MAX_TEXT_CHARS: usize = 200;
 const MOST_EXACT: usize = 2000;
@@ -83,7 +84,7 @@ impl Groups {
                 }
             }
             Key::Text(text) => {
-                let has_room = self.texts.len() < MAX_GROUPS || self.texts.contains_key(text);
+                let has_room = self.texts.len() < MAX_TEXTS || self.texts.contains_key(text);
                 let text = if has_room { text } else { OTHER_TEXTS };
                 self.texts.entry(text.to_owned()).or_default().add(ns, MOST_EXACT);
             }

@@ -10,8 +10,9 @@ use std::collections::BTreeSet;
 use fit::Fit;
 use groups::{Groups, Key};
 use serde::Serialize;
-use tickline_format::fields::Value;
-use tickline_timeline::{Args, Error, Sink, Slice, Timeline};
+use tickline_format::RequestKey;
+use tickline_format::fields::{Value, Values};
+use tickline_timeline::{Args, Error, Process, Sink, Slice, Timeline};
 
 use crate::by_name::{ByName, SpanName};
 use crate::report::Report;
@@ -23,7 +24,9 @@ use crate::step_join::WaitingSpans;
 const MAX_SPANS: usize = 100;
 /// How many other fields are remembered, to be suggested.
 const MAX_FIELDS: usize = 40;
-const REQUEST_METRICS: [Metric; 3] = [Metric::Ttft, Metric::Tpot, Metric::E2el];
+const REQUEST_METRICS: [Metric; 5] = [Metric::Ttft, Metric::Tpot, Metric::E2el, Metric::Itl, Metric::Queue];
+/// The lengths of requests are held against the first few only.
+const LENGTH_METRICS: usize = 3;
 const REQUEST_FIELDS: [&str; 2] = ["prompt_tokens", "output_tokens"];
 
 /// Serializes to the JSON of `docs/html.md`, and displays as tables.
@@ -53,6 +56,7 @@ impl Scaling {
             spans: ByName::new(&report.names, report.spans.iter().take(MAX_SPANS)),
             steps: WaitingSpans::new(),
             requests: Default::default(),
+            of_requests: Default::default(),
         };
         requests::walk(timeline, &mut sink, progress)?;
 
@@ -107,6 +111,13 @@ struct Grouping<'a> {
     /// A span's place in `spans` and its length wait for its step's value.
     steps: WaitingSpans<(usize, u64), Option<Key>>,
     requests: [Groups; REQUEST_METRICS.len()],
+    /// The field's value for each request in flight that has it.
+    of_requests: foldhash::HashMap<(RequestKey, Option<usize>), Key>,
+}
+
+/// An integer id names a request only in its own process.
+fn identity(key: RequestKey, process: usize) -> (RequestKey, Option<usize>) {
+    (key, (!key.is_text()).then_some(process))
 }
 
 impl Sink for Grouping<'_> {
@@ -131,16 +142,33 @@ impl Sink for Grouping<'_> {
             self.steps.add_step(slice, own, count);
         }
     }
+
+    fn request_field(&mut self, process: &Process, request: RequestKey, field: &[u8]) {
+        if let Some((Some(key), value)) = Values(field).next() {
+            self.picker.field(key, value);
+            self.of_requests.extend(self.picker.found.take().map(|key| (identity(request, process.index), key)));
+        }
+    }
 }
 
 impl RequestSink for Grouping<'_> {
+    const NEEDS_CHUNKS: bool = true;
+
     fn row(&mut self, row: RequestRow) {
+        let recorded = self.of_requests.remove(&identity(row.key, row.process));
         let (Some(arrival), Some(latencies)) = (row.arrival, self.report.latencies_of(&row)) else { return };
-        let Some(field) = REQUEST_FIELDS.iter().position(|&field| field == self.picker.field) else { return };
-        let tokens = [arrival.prompt_tokens, row.output_tokens()][field];
-        for (groups, metric) in self.requests.iter_mut().zip(REQUEST_METRICS) {
-            if let Some(ns) = metric.of(latencies) {
-                groups.add(&Key::Number(tokens as f64), ns);
+        let length = REQUEST_FIELDS.iter().position(|&field| field == self.picker.field);
+        let (key, metrics) = match (recorded, length) {
+            (Some(key), _) => (key, REQUEST_METRICS.len()),
+            (None, Some(length)) => {
+                (Key::Number([arrival.prompt_tokens, row.output_tokens()][length] as f64), LENGTH_METRICS)
+            }
+            (None, None) => return,
+        };
+        for (groups, metric) in self.requests.iter_mut().zip(REQUEST_METRICS).take(metrics) {
+            let gaps = row.output.gaps().filter(|_| metric == Metric::Itl);
+            for ns in metric.of(latencies).into_iter().chain(gaps) {
+                groups.add(&key, ns);
             }
         }
     }

@@ -85,11 +85,21 @@ pub fn write_newest(captures: Vec<Capture>, folder: &Arc<Folder>, bounds: &Bound
 
 /// Writes an incident's cause and a few steps on either side of it, with as much more as fits.
 pub fn write_incident(capture: Capture, folder: &Arc<Folder>, bounds: &Bounds) -> Result<Fitted, Error> {
-    let origin_ns = capture.header.origin.wall_ns;
+    let began = capture.header.origin.wall_ns;
     let (since, until) = capture.incident.as_ref().map_or((0, 0), |incident| (incident.since_ns, incident.until_ns));
-    let mut part = Part::new(vec![capture], bounds);
-    let origin = origin_ns - part.timeline.base_ns;
-    part.cause = Interval { start: (origin + since).saturating_sub(MARGIN_NS), end: origin + until + MARGIN_NS };
+    write_around(vec![capture], began + since..began + until, folder, bounds)
+}
+
+/// The same for any captures, with a cause in Unix nanoseconds.
+pub fn write_around(
+    captures: Vec<Capture>,
+    cause: std::ops::Range<u64>,
+    folder: &Arc<Folder>,
+    bounds: &Bounds,
+) -> Result<Fitted, Error> {
+    let mut part = Part::new(captures, bounds);
+    let [start, end] = [cause.start, cause.end].map(|at| at.saturating_sub(part.timeline.base_ns));
+    part.cause = Interval { start: start.saturating_sub(MARGIN_NS), end: end + MARGIN_NS };
 
     let mut steps = StepsBeside { cause: part.cause, before: VecDeque::new(), after: Vec::new() };
     part.timeline.walk(&mut steps, drop)?;

@@ -9,6 +9,6 @@ mod parts;
 mod text;
 
 pub use args::JsonArgs;
-pub use bounded::{Bounds, Extent, Fitted, IsStopped, write_incident, write_newest};
+pub use bounded::{Bounds, Extent, Fitted, IsStopped, write_around, write_incident, write_newest};
 pub use events::{Writer, Written};
 pub use parts::{MIN_PART_BYTES, is_export, is_trace};

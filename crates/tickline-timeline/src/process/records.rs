@@ -29,8 +29,16 @@ impl State {
     #[inline(never)]
     fn add_samples<S: Sink>(&mut self, ticks: u64, stack: StackRecord, times: SampleTimes, sink: &mut S) {
         self.stacks.has_samples = true;
-        if S::DRAWS && !times.is_summary {
-            self.stacks.draw(stack, times, stacks::interval(&self.clock, ticks, times), &mut self.builder, sink);
+        if times.is_summary {
+            return;
+        }
+        let time = stacks::interval(&self.clock, ticks, times);
+        if S::DRAWS {
+            self.stacks.draw(stack, times, time, &mut self.builder, sink);
+        } else {
+            let half = 500 * u64::from(times.period_us);
+            let time = Interval { start: time.start.saturating_sub(half), end: time.end + half };
+            sink.thread_state(&self.builder.process, stack.tid, stack.state, time);
         }
     }
 

@@ -35,6 +35,7 @@ pub(crate) struct Settings {
     pub(crate) max_memory: u64,
     pub(crate) max_disk: u64,
     pub(crate) reclaim: bool,
+    pub(crate) group_access: bool,
     pub(crate) slow: SlowRules,
     pub(crate) json: bool,
     pub(crate) label: String,

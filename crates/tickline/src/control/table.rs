@@ -186,6 +186,13 @@ pub(super) static SETTINGS: &[Setting] = &[
         apply: into!(reclaim, switch),
     },
     Setting {
+        variable: "TICKLINE_GROUP_ACCESS",
+        key: "group_access",
+        default: Some("off"),
+        help: "Lets the output directory's group read what is written there, as a sidecar under another user must.",
+        apply: into!(group_access, switch),
+    },
+    Setting {
         variable: "TICKLINE_JSON",
         key: "json",
         default: Some("on"),

@@ -22,11 +22,10 @@ struct Request {
 pub(super) enum Served {
     #[default]
     Nobody,
-    /// None of them has put out tokens, and may not until it ends. So the step itself is all the progress there is to see.
+    /// They take in prompts, or have put out nothing and may not until they end. So the step is all the progress there is to see.
     Silent,
-    /// One has, and shows its progress by putting out more.
+    /// One has put out tokens, and shows its progress by putting out more.
     Streaming,
-    Prefill,
 }
 
 /// The requests that wait for the engine.
@@ -117,11 +116,7 @@ impl Progress {
             request.seen = ticks;
             request.last_chunk.is_some()
         });
-        let own = match member.phase {
-            Phase::Prefill => Served::Prefill,
-            _ if is_streaming => Served::Streaming,
-            _ => Served::Silent,
-        };
+        let own = if is_streaming && member.phase != Phase::Prefill { Served::Streaming } else { Served::Silent };
         if own > *served {
             *served = own;
         }
@@ -132,7 +127,7 @@ impl Progress {
         let is_progress = match served {
             Served::Nobody => !self.has_members && !self.has_streamed,
             Served::Streaming => false,
-            Served::Silent | Served::Prefill => true,
+            Served::Silent => true,
         };
         if is_progress {
             self.at = self.at.max(ticks);

@@ -210,6 +210,7 @@ impl Process {
         config.version += 1;
         let settings = &config.settings;
         stacks::want_stacks_offered(settings.stacks >= Stacks::All);
+        tickline_files::set_group_access(settings.group_access);
         nvtx::follow(settings.recording && settings.nvtx);
         let every = if settings.verbose { 1 } else { settings.every_steps };
         self.recorder.steps.follow(every, settings.slow.any(), settings.steps.unwrap_or(0), is_fresh_start);

@@ -262,12 +262,21 @@ pub(super) fn user_folders(directory: &Folder, names: &[String]) -> Vec<Folder> 
 
 /// The mailboxes of the running processes in an output directory that this user can reach.
 pub fn listening(directory: &Path) -> io::Result<Vec<Arc<Folder>>> {
+    Ok(live_peers(directory)?.into_iter().map(|(mailbox, _)| Arc::new(mailbox)).collect())
+}
+
+/// The names of the folders that those processes are writing to.
+pub fn claimed_folders(directory: &Path) -> io::Result<Vec<String>> {
+    Ok(live_peers(directory)?.into_iter().flat_map(|(_, state)| state.claims).map(|claim| claim.name).collect())
+}
+
+fn live_peers(directory: &Path) -> io::Result<Vec<(Folder, State)>> {
     let directory = Folder::open_output(directory, false)?;
     let mut live = Vec::new();
     for user in user_folders(&directory, &directory.names()?) {
         let (scope, silent_since) = (lock_scope(&user, &host::boot_id()), SystemTime::now() - COMMAND_PATIENCE);
         let (peers, _) = by_life(&user, peers(&user, "")?, scope.as_deref(), Some(silent_since))?;
-        live.extend(peers.iter().filter_map(|peer| user.child(&peer.name).ok()).map(Arc::new));
+        live.extend(peers.into_iter().filter_map(|peer| Some((user.child(&peer.name).ok()?, peer.state))));
     }
     Ok(live)
 }

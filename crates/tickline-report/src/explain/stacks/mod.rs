@@ -164,8 +164,14 @@ fn other_threads(
 /// The samples in some windows, by the function that a finding would name for each: its name, one of its frames, and the count.
 pub(crate) fn samples_by_function(timeline: &Timeline, windows: Vec<Window>) -> BTreeMap<Arc<str>, (Arc<Frame>, u64)> {
     let subject = [Subject { windows: Vec::new(), usual_share: 1.0, peers: windows }];
-    let counts = Samples::new(timeline, &subject).of_peers(&subject[0]);
-    let mut stacks: Vec<_> = counts.iter().filter(|(stack, _)| stack.state != ThreadState::Descheduled).collect();
+    functions_of(Samples::new(timeline, &subject).of_peers(&subject[0]).iter().map(|(stack, count)| (&**stack, count)))
+}
+
+/// The same, of any samples.
+pub(crate) fn functions_of<'a>(
+    samples: impl Iterator<Item = (&'a ThreadStack, u64)>,
+) -> BTreeMap<Arc<str>, (Arc<Frame>, u64)> {
+    let mut stacks: Vec<_> = samples.filter(|(stack, _)| stack.state != ThreadState::Descheduled).collect();
     stacks.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let mut functions = BTreeMap::new();
     for (stack, count) in stacks {

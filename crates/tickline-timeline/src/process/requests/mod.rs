@@ -161,7 +161,9 @@ impl Requests {
         if !self.live.contains_key(&key) && self.known.get(&key).is_none_or(|known| known.ended.is_none()) {
             self.begin_midway(key, at, builder, sink);
         }
-        if let Some(lane) = self.live.get_mut(&key).and_then(|live| live.lane.as_mut()) {
+        let Some(live) = self.live.get_mut(&key) else { return };
+        sink.request_field(&builder.process, key, field);
+        if let Some(lane) = &mut live.lane {
             self.lanes.add_field(lane, field);
         }
     }
