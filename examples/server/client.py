@@ -76,7 +76,9 @@ def main() -> None:
     parser.add_argument("--text-only", action="store_true", help="leave out chunks without text, such as a closing one")
     options = parser.parse_args()
     with ThreadPoolExecutor(options.concurrency) as pool:
-        answers = pool.map(lambda number: ask(options.url, number, options.max_tokens, options.text_only), range(options.requests))
+        answers = pool.map(
+            lambda number: ask(options.url, number, options.max_tokens, options.text_only), range(options.requests)
+        )
         print(json.dumps(figures(list(answers)), indent=2))
 
 

@@ -6,7 +6,7 @@ import shutil
 from itertools import takewhile
 
 import pytest
-from conftest import REPOSITORY, need
+from conftest import REPOSITORY, Trace, need
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -71,7 +71,8 @@ def test_the_walk_through_shows_why_itl_differs_from_tpot(program):
 
     (stall,) = (finding for finding in report["findings"] if finding["cause"] == "prefill")
     assert stall["count"] >= 2 and stall["causes_ms"]["prefill"] >= 300
-    assert "step `prefill` 23" in " ".join(stall["evidence"])
+    program.tickline(*shlex.split(stall["command"])[1:], "-o", "stall.json")
+    assert 23 in [step["args"]["step"] for step in Trace(program.home / "stall.json").all("prefill")]
 
 
 def test_the_c_snippet_compiles(program):

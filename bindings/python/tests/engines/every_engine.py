@@ -34,7 +34,9 @@ def test_a_request_is_found_by_its_clients_id_and_by_its_trace(server: Server) -
         lanes = [it["args"] for it in cut.events if it["cat"] == "request" and it["ph"] == "X"]
         # One is in the API server, and one in the engine.
         assert sorted(it["output_tokens"] for it in lanes) == [0, 5]
-        assert [(it["model"].removesuffix("@main"), it["trace_id"]) for it in lanes if "model" in it] == [(MODEL, TRACE_ID)]
+        assert [(it["model"].removesuffix("@main"), it["trace_id"]) for it in lanes if "model" in it] == [
+            (MODEL, TRACE_ID)
+        ]
         assert len(cut.all("step")) in (5, 6) and cut.all("RUNNING")
 
 

@@ -193,7 +193,9 @@ class Server:
             REPOSITORY / "examples/server/client.py",
             f"http://127.0.0.1:{self.port}/v1/completions",
         ]
-        return json.loads(subprocess.check_output([*client, "--requests=24", "--max-tokens=24", "--text-only", *options], timeout=600))
+        return json.loads(
+            subprocess.check_output([*client, "--requests=24", "--max-tokens=24", "--text-only", *options], timeout=600)
+        )
 
 
 def usage_of(answers: list[Answer]) -> list[int]:

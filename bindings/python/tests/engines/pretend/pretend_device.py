@@ -32,8 +32,8 @@ def wait_until(done: float) -> None:
 
 
 def export_metrics() -> None:
-    """One call into native code, which keeps the GIL for about a second."""
-    sum(range(80_000_000))
+    """One call into native code, which keeps the GIL for about half a second. At two seconds it would be a hang."""
+    sum(range(30_000_000))
 
 
 def plant_fault(request_id: str) -> None:
