@@ -34,8 +34,14 @@ pub(crate) struct Shape {
     options: [usize; 3],
 }
 
-/// The objects are the name, the keywords, the domain and the level. It keeps them alive, so that no other takes an address.
-type Slot = ([*mut ffi::PyObject; 4], Form, Shape);
+/// An empty one is all zeros, as a `None` would not be, so the table takes no room in the file.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Slot {
+    Empty,
+    /// The objects are the name, the keywords, the domain and the level. It keeps them alive, so that no other takes an address.
+    Taken(Form, [*mut ffi::PyObject; 4], Shape),
+}
 
 /// Which function was called.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,7 +77,7 @@ impl Form {
     }
 }
 
-static SLOTS: GilCell<[Option<Slot>; 1 << SLOT_BITS]> = GilCell::new([None; 1 << SLOT_BITS]);
+static SLOTS: GilCell<[Slot; 1 << SLOT_BITS]> = GilCell::new([Slot::Empty; 1 << SLOT_BITS]);
 /// By form, level and the texts joined.
 type Known = HashMap<(Form, u8, String), &'static Site>;
 static KNOWN: GilCell<Option<Known>> = GilCell::new(None);
@@ -97,7 +103,7 @@ pub(crate) fn find(form: Form, arguments: Arguments<'_, '_>) -> PyResult<Shape> 
     let index = (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
     // SAFETY: no Python code runs while it is compared.
     match unsafe { &SLOTS.get(arguments.py)[index] } {
-        &Some((known, known_form, shape))
+        &Slot::Taken(known_form, known, shape)
             if (known[0], known[1], known_form) == (name, keywords, form)
                 && (keywords.is_null() || known == objects(arguments, shape.options)) =>
         {
@@ -125,8 +131,8 @@ fn remember(form: Form, arguments: Arguments<'_, '_>, index: usize) -> PyResult<
         for object in objects {
             ffi::Py_XINCREF(object);
         }
-        let earlier = SLOTS.get(arguments.py)[index].replace((objects, form, shape));
-        if let Some((objects, ..)) = earlier {
+        let earlier = std::mem::replace(&mut SLOTS.get(arguments.py)[index], Slot::Taken(form, objects, shape));
+        if let Slot::Taken(_, objects, _) = earlier {
             for object in objects {
                 ffi::Py_XDECREF(object);
             }
