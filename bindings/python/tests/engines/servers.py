@@ -33,7 +33,10 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "HF_HUB_OFFLINE": "1",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(PRETEND),
+    "SGLANG_CPU_OMP_THREADS_BIND": "0|1",
     "SGLANG_HOST_IP": "127.0.0.1",
+    # Without this library, ranks talk through Gloo.
+    "SGLANG_NCCL_SO_PATH": "absent",
     "SGLANG_USE_CPU_ENGINE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_HOST_IP": "127.0.0.1",
