@@ -114,7 +114,9 @@ class Engine:
         with tickline.step("decode", number) as step:
             with tickline.span("schedule"):
                 self.schedule()
-            step.requests([it.request.in_prefill(it.prompt) if it.prompt else it.request.in_decode(1) for it in self.running])
+            step.requests(
+                [it.request.in_prefill(it.prompt) if it.prompt else it.request.in_decode(1) for it in self.running]
+            )
             seconds = 0.015 + 0.0003 * len(self.running) + 0.00003 * sum(it.prompt for it in self.running)
             with tickline.span("forward"):
                 (compute if FAULT == "starved" else time.sleep)(seconds)

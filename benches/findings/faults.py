@@ -66,7 +66,9 @@ def variables(folder: str | Path, settings: dict[str, str]) -> dict[str, str]:
 def findings(fault: str, seed: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         steps = "150" if fault == "starved" else "450"
-        subprocess.run([*ENGINE, fault, str(seed), steps], env=variables(folder, PRODUCTION), capture_output=True)
+        subprocess.run(
+            [*ENGINE, fault, str(seed), steps], env=variables(folder, PRODUCTION), capture_output=True, check=False
+        )
         report = subprocess.run([TICKLINE, "report", "--json", folder], capture_output=True, check=True)
     return list(json.loads(report.stdout)["findings"])
 
@@ -114,7 +116,7 @@ def false_stalls(minutes: float, seed: int) -> None:
     def count(case: str) -> int:
         with tempfile.TemporaryDirectory() as folder:
             command = ["timeout", str(60 * minutes), *ENGINE, case, str(seed), "10000000"]
-            run = subprocess.run(command, env=variables(folder, {}), capture_output=True, text=True)
+            run = subprocess.run(command, env=variables(folder, {}), capture_output=True, check=False, text=True)
         assert run.returncode == 124, run.stderr
         return run.stderr.count("incident: the engine")
 
@@ -125,7 +127,9 @@ def false_stalls(minutes: float, seed: int) -> None:
 
 
 def diffs(runs: int) -> None:
-    print("\n| Main span | Machine | Pairs | Regressions failed | Identical pairs | Identical failed |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Main span | Machine | Pairs | Regressions failed | Identical pairs | Identical failed |\n|---|---|---|---|---|---|"
+    )
     for work, is_busy in itertools.product(("waits", "computes"), (False, True)):
         with tempfile.TemporaryDirectory() as folder:
             for run, factor in itertools.product(range(runs), ("1", "1.25")):
@@ -133,14 +137,14 @@ def diffs(runs: int) -> None:
                 count = random.randint(1, 2) * len(os.sched_getaffinity(0)) * is_busy
                 hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
                 env = variables(Path(folder, f"{factor}-{run}"), {})
-                subprocess.run([sys.executable, "-c", DIFFED, work, factor], env=env, capture_output=True)
+                subprocess.run([sys.executable, "-c", DIFFED, work, factor], env=env, capture_output=True, check=False)
                 for hog in hogs:
                     hog.kill()
                     hog.wait()
 
             def fails(before: str, after: str, folder: str = folder) -> bool:
                 command: list[str | Path] = [TICKLINE, "diff", before, after, "--fail-over", "10%"]
-                return subprocess.run(command, cwd=folder, capture_output=True).returncode == 1
+                return subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode == 1
 
             slower = [fails(f"1-{a}", f"1.25-{b}") for a, b in itertools.product(range(runs), repeat=2)]
             same = [fails(f"1-{a}", f"1-{b}") for a, b in itertools.permutations(range(runs), 2)]

@@ -81,9 +81,9 @@ pub fn run_stacks_script(script: &str, program: &str) {
     run(Command::new(&*PYTHON).arg(format!("stacks/{script}")).arg(target(".").join("release").join(program)));
 }
 
-/// Runs the engine with each fault in turn, and prints how often Tickline is right.
-pub fn run_faults() {
-    run(Command::new(&*PYTHON).arg("findings/faults.py"));
+/// Runs a script that needs only the package and its command, and prints its own tables.
+pub fn run_script(script: &str) {
+    run(Command::new(&*PYTHON).arg(script));
 }
 
 pub fn has_peer(peer: &str) -> bool {

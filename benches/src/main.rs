@@ -171,7 +171,10 @@ fn main() {
         bindings::run_stacks_script("cost.py", "deep_stack");
     }
     if is_wanted("faults") {
-        bindings::run_faults();
+        bindings::run_script("findings/faults.py");
+    }
+    if is_wanted("watch") {
+        bindings::run_script("watch.py");
     }
     if is_wanted("diagnosis") {
         bindings::run_stacks_script("diagnosis.py", "stalls");

@@ -303,6 +303,14 @@ static inline void tickline_device_cleanup_(const tickline_id *span) {
 #define TICKLINE_STEP_GUARD_ __attribute__((cleanup(tickline_step_cleanup_), unused)) const tickline_id
 #endif
 
+/* Under `nvcc --default-stream per-thread`, stream 0 is the thread's own. The driver knows that one as CU_STREAM_PER_THREAD. */
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+static inline tickline_id tickline_time_on_cuda_per_thread_(tickline_id span, void *stream) {
+    return tickline_time_on_cuda(span, stream == NULL ? (void *)0x2 : stream);
+}
+#define tickline_time_on_cuda tickline_time_on_cuda_per_thread_
+#endif
+
 #define TICKLINE_PASTE_(first, second) first##second
 #define TICKLINE_JOIN_(first, second) TICKLINE_PASTE_(first, second)
 #define TICKLINE_UNIQUE_ TICKLINE_JOIN_(tickline_scope_, __COUNTER__)

@@ -162,3 +162,18 @@ fn too_little_to_compare_is_no_pass() {
     assert!(diff(&before, &after, &[]).succeeded().stdout.contains("too few"));
     assert_eq!(diff(&before, &after, &["--fail-over", "10%"]).status.code(), Some(2));
 }
+
+#[test]
+fn a_regression_is_found_on_a_core_that_is_slow_for_much_of_the_run() {
+    let run = |us: u64, is_slowed: fn(u64) -> bool| {
+        let mut engine = Engine::new();
+        for number in 0..400 {
+            engine.step("decode", &[], &[("forward", us * US * if is_slowed(number) { 16 } else { 10 } / 10)]);
+        }
+        engine.save()
+    };
+    let before = run(1000, |number| number >= 160);
+    let status = |after| diff(&before, &after, &["--fail-over", "10%"]).status.code();
+    assert_eq!(status(run(1250, |number| number < 40)), Some(1));
+    assert_eq!(status(run(1000, |number| number >= 80)), Some(0));
+}

@@ -15,7 +15,7 @@ use shift::Shift;
 pub use side::Side;
 use side::{MAX_SPANS, METRICS, Measured};
 use values::Values;
-use verdict::{Evidence, Verdict};
+use verdict::{Evidence, Verdict, clearer};
 
 use crate::by_name::SpanName;
 use crate::formatting::ms;
@@ -73,8 +73,8 @@ impl Row {
             [Some(before), Some(after)] => {
                 let (runs, baseline) = ([&before.values, &after.values], before.values.baseline());
                 let (values, is_like_for_like) = Values::comparable(runs, &baseline, true);
-                let own = Shift::new(&values)?;
-                let with_waits = Shift::new(&Values::comparable(runs, &baseline, false).0)?;
+                let own = clearer(Shift::of_typical(&values)?, Shift::of_fastest(&values));
+                let with_waits = Shift::of_typical(&Values::comparable(runs, &baseline, false).0)?;
                 let evidence = Evidence { own, with_waits, is_like_for_like, share: share(0)? };
                 (evidence.judge(fail_over), Some(own), evidence.share * own.change)
             }

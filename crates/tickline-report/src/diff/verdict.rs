@@ -71,3 +71,9 @@ fn reaches(shift: Shift, size: f64) -> bool {
     let is_beyond_noise = shift.bounds.is_some_and(|[low, high]| low > 0.0 || high < 0.0);
     is_beyond_noise && (100.0 * shift.change.abs()).round() / 100.0 >= size
 }
+
+/// The typical values' shift, unless the fastest values show a large one that noise hides in them.
+pub(super) fn clearer(typical: Shift, fastest: Option<Shift>) -> Shift {
+    let is_large = |shift: &Shift| reaches(*shift, DOUBTFUL_CHANGE);
+    fastest.filter(|fastest| is_large(fastest) && !is_large(&typical)).unwrap_or(typical)
+}
