@@ -142,3 +142,25 @@ def test_one_span_object_in_two_tasks_keeps_their_ends_apart(program):
     first, second = run.trace.all("shared")
     assert (first["args"]["name"], second["args"]["name"]) == ("first", "second")
     assert first["ts"] + first["dur"] < second["ts"] + second["dur"]
+
+
+def test_a_loop_that_is_blocked_while_the_program_starts_is_no_finding(program):
+    source = """
+        import asyncio, gc, os, time, tickline
+
+        async def main():
+            tickline.start()
+            gc.collect()
+            time.sleep(0.3)
+            await asyncio.sleep(0.1)
+            if os.environ["SERVES"]:
+                with tickline.span("handle"):
+                    time.sleep(0.3)
+                await asyncio.sleep(0.1)
+
+        asyncio.run(main())
+    """
+    for serves, blocked in ("", []), ("1", [("event_loop", 1)]):
+        result = program.run(source, SERVES=serves)
+        assert result.trace.all("event loop blocked")
+        assert [(it["cause"], it["count"]) for it in result.report["findings"]] == blocked

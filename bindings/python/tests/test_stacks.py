@@ -206,3 +206,40 @@ def test_the_example_names_its_background_thread(program):
 def test_a_short_stress_does_no_harm(program):
     done = program.call(sys.executable, REPOSITORY / "bindings/python/checks/stack_stress.py", "--samples", "30000")
     assert "no harm" in done.stdout
+
+
+def test_the_script_of_a_command_is_not_taken_for_the_users_code(program):
+    program.write("site-packages/faults.py", "import time\ndef stall(): time.sleep(0.3)")
+    command = program.write("bin/serve", f"from faults import stall\n{ENGINE}")
+    result = program.start(sys.executable, command, PYTHONPATH=str(program.home / "site-packages"))
+    assert "in `stall` (faults.py:2)" in result.report["findings"][0]["text"]
+
+
+def test_of_two_workers_without_steps_the_one_that_was_stopped_is_named(program):
+    worker = """
+        import sys, tickline
+        tickline.set_label(sys.argv[1])
+        for line in sys.stdin:
+            with tickline.step("worker_step", int(line)):
+                print(flush=True)
+    """
+    engine = """
+        import signal, subprocess, sys, time, tickline
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        workers = [subprocess.Popen([sys.executable, "worker.py", name], **pipes) for name in ("idle", "stopped")]
+        for number in range(30):
+            with tickline.step("step", number):
+                for worker in workers:
+                    worker.stdin.write(b"%d\\n" % number)
+                    worker.stdout.readline()
+                time.sleep(0.02)
+                if number == 20:
+                    workers[1].send_signal(signal.SIGSTOP)
+                    time.sleep(4)
+                    workers[1].send_signal(signal.SIGCONT)
+        for worker in workers:
+            worker.communicate()
+    """
+    program.write("worker.py", worker)
+    first = program.run(engine).report["findings"][0]
+    assert (first["cause"], first["process"]) == ("hang", "stopped") and "stood still" in first["text"]

@@ -90,3 +90,4 @@ def test_a_stopped_worker(tmp_path_factory: pytest.TempPathFactory) -> None:
             eventually(lambda: is_healthy(server))
     first = findings(recording)[0]
     assert first["cause"] == "hang" and first["process"].startswith("worker rank 1")
+    assert "the whole process stood still" in first["text"]

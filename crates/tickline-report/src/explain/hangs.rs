@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tickline_format::{SiteKind, Stall, StallKind, ThreadState};
-use tickline_judge::Judge;
+use tickline_judge::{Judge, MIN_STALL_NS};
 use tickline_timeline::{Interval, Slice};
 
 use super::Known;
@@ -21,6 +21,9 @@ const MIN_UNFINISHED_NS: f64 = 500e6;
 const MIN_FIRST_UNFINISHED_NS: f64 = 60e9;
 /// Ranks that wait for each other stop within so long.
 const TOGETHER_NS: u64 = 300_000_000;
+/// A process with under this share of another's samples was not running. A summary spreads its samples over five seconds or more,
+/// so a short stop leaves it most of them.
+const FROZEN_SHARE: f64 = 0.75;
 
 pub(super) struct Hang {
     pub(super) process: usize,
@@ -106,25 +109,60 @@ impl Hangs {
 }
 
 impl Hang {
+    fn window(&self) -> Window {
+        Window { process: self.process, thread: self.stall.tid, time: self.time }
+    }
+
     pub(super) fn subject(&self) -> Subject {
-        Subject::whole(Window { process: self.process, thread: self.stall.tid, time: self.time })
+        Subject::whole(self.window())
     }
 }
 
-/// A process that ran steps until the others hung, ran none during that, and noticed nothing. It was stopped or killed, or it is
-/// stuck between two steps with no request to show that it has work.
-pub(super) fn silent_process(group: &[&Hang], known: &Known<'_>) -> Option<Window> {
+/// The processes that ran steps until shortly before the others hung, ran none during that, and noticed nothing.
+pub(super) fn silent_processes(group: &[&Hang], known: &Known<'_>) -> Vec<Window> {
+    let time = group[0].time;
+    let before = Interval { start: time.start.saturating_sub(MIN_STALL_NS as u64), end: time.start + TOGETHER_NS };
+    let during = Interval { start: before.end, end: time.end.saturating_sub(TOGETHER_NS).max(before.end) };
+    let engines = known.gathered.engines.iter().enumerate();
+    engines
+        .filter(|(_, engine)| engine.steps.within(before) > 0.0 && engine.steps.within(during) < 1.0)
+        .filter(|(process, _)| group.iter().all(|hang| hang.process != *process))
+        .map(|(process, engine)| Window { process, thread: engine.thread, time })
+        .collect()
+}
+
+/// What the recording shows of a silent process, the surest sign of guilt first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Silence {
+    /// Its recording ends.
+    Gone,
+    /// Its sampler stood still too.
+    Frozen,
+    /// It may be stuck between two steps, with no request to show that it has work.
+    NoStep,
+}
+
+/// The silent process that the others waited for. The rest may only have been given no more work.
+fn silent_process(group: &[&Hang], known: &Known<'_>) -> Option<(Window, Silence)> {
     let time = group[0].time;
     let around = Interval { start: time.start.saturating_sub(TOGETHER_NS), end: time.start + TOGETHER_NS };
-    let during = Interval { start: around.end, end: time.end.saturating_sub(TOGETHER_NS).max(around.end) };
-    known.gathered.engines.iter().enumerate().find_map(|(process, engine)| {
-        let has_stopped = engine.steps.within(around) > 0.0 && engine.steps.within(during) < 1.0;
-        (has_stopped && group.iter().all(|hang| hang.process != process)).then_some(Window {
-            process,
-            thread: engine.thread,
-            time,
-        })
-    })
+    let usual_rounds = known.samples.rounds_in(&group[0].window()) as f64;
+    let judge = |window: Window| {
+        let (capture, _) = known.labels.timeline.captures().nth(window.process)?;
+        let steps = known.gathered.engines[window.process].steps.within(around);
+        let is_sampled = known.samples.rounds(window.process) > 0;
+        let silence = if capture.time().end < time.start + 2 * TOGETHER_NS {
+            Silence::Gone
+        } else if is_sampled && (known.samples.rounds_in(&window) as f64) < FROZEN_SHARE * usual_rounds {
+            Silence::Frozen
+        } else {
+            Silence::NoStep
+        };
+        // The others go on without a frozen one until the queue to it is full.
+        (silence == Silence::Frozen || steps > 0.0).then_some((window, silence, steps))
+    };
+    let judged = silent_processes(group, known).into_iter().filter_map(judge);
+    judged.min_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2))).map(|(window, silence, _)| (window, silence))
 }
 
 pub(super) fn findings(known: &Known<'_>) -> Vec<Finding> {
@@ -144,7 +182,10 @@ fn explain(group: &[&Hang], known @ Known { labels, .. }: &Known<'_>) -> Finding
     let own = Diagnosis::new(&[&hang.subject()], known.samples);
     let doing = |diagnosis: Option<&Diagnosis>| {
         let diagnosis = diagnosis?;
-        let state = diagnosis.wait().unwrap_or(ThreadState::Running).words();
+        let state = match diagnosis.compiler {
+            Some(compiler) => format!("compiling with {compiler}"),
+            None => diagnosis.wait().unwrap_or(ThreadState::Running).words().to_owned(),
+        };
         Some(format!("{state}{}.{}", diagnosis.place()?, diagnosis.suspect().unwrap_or_default()))
     };
 
@@ -159,14 +200,13 @@ fn explain(group: &[&Hang], known @ Known { labels, .. }: &Known<'_>) -> Finding
         if stall.is_over { "" } else { ", and had not recovered when the recording ended" },
     );
     let mut blamed = (*process, own);
-    if let Some(window) = silent {
+    if let Some((window, silence)) = silent {
         let diagnosis = Diagnosis::new(&[&Subject::whole(window)], known.samples);
-        let capture = labels.timeline.captures().nth(window.process);
-        let is_gone = capture.is_some_and(|(capture, _)| capture.time().end < time.start + 2 * TOGETHER_NS);
-        let how = match doing(diagnosis.as_ref()) {
-            _ if is_gone => "its recording ends there, so it was stopped or killed.".to_owned(),
-            Some(doing) => format!("it began no further step, and was {doing}"),
-            None => "it began no further step.".to_owned(),
+        let how = match (silence, doing(diagnosis.as_ref())) {
+            (Silence::Gone, _) => "its recording ends there, so it was stopped or killed.".to_owned(),
+            (Silence::Frozen, _) => "the whole process stood still, as under SIGSTOP or a debugger.".to_owned(),
+            (Silence::NoStep, Some(doing)) => format!("it began no further step, and was {doing}"),
+            (Silence::NoStep, None) => "it began no further step.".to_owned(),
         };
         text += &format!(" {} stopped first: {how}", labels.process(window.process));
         blamed = (window.process, diagnosis);

@@ -180,7 +180,7 @@ impl Gathered {
         subjects.extend(pauses::subjects(&pauses));
         subjects.extend(self.hangs.iter().map(hangs::Hang::subject));
         let together = self.hangs.together();
-        subjects.extend(together.iter().filter_map(|group| hangs::silent_process(group, &known)).map(Subject::whole));
+        subjects.extend(together.iter().flat_map(|group| hangs::silent_processes(group, &known)).map(Subject::whole));
         let samples = if summary.has_stacks { Samples::new(labels.timeline, &subjects) } else { Samples::default() };
         let known = Known { samples: &samples, ..known };
 

@@ -51,6 +51,8 @@ struct OfProcess {
     last_step: Option<(u64, u64)>,
     /// The longest span since then, with its self time.
     span: Option<(u64, (String, String))>,
+    /// When its first span began. Where nothing is served, its start-up lasts until then.
+    first_span: Option<u64>,
     /// In order.
     slow_gaps: Vec<Pause>,
     blocked_loops: Vec<Pause>,
@@ -67,8 +69,9 @@ impl Pauses {
     /// For a span that is in no step.
     #[inline]
     pub(super) fn add_span(&mut self, slice: &Slice<'_>) {
+        let process = entry(&mut self.processes, slice.process.index);
+        process.first_span = Some(process.first_span.map_or(slice.time.start, |first| first.min(slice.time.start)));
         if slice.self_ns > MIN_SPAN_NS && slice.busy_ns.is_none() && !slice.is_derived() {
-            let process = entry(&mut self.processes, slice.process.index);
             let is_in_gap = process.last_step.is_some_and(|(end, _)| slice.time.start >= end);
             if is_in_gap && process.span.as_ref().is_none_or(|(ns, _)| *ns < slice.self_ns) {
                 process.span =
@@ -144,7 +147,7 @@ impl Pauses {
             let is_own = |&&Pause { window: Window { thread, time, .. }, .. }: &&Pause| {
                 let is_in_steps =
                     thread == engine.thread && 2.0 * engine.in_steps.within(time) > time.duration() as f64;
-                !is_in_steps && self.serving_since.is_none_or(|since| time.end > since)
+                !is_in_steps && self.serving_since.or(process.first_span).is_some_and(|since| time.end > since)
             };
             let mut loops: Vec<_> = process.blocked_loops.iter().filter(is_own).collect();
             loops.sort_by_key(|pause| pause.window.time.start);

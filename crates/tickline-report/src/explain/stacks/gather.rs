@@ -107,6 +107,8 @@ struct Wanted {
     reach: u64,
     is_slow: bool,
     samples: StepSamples,
+    /// How often its thread was sampled, as the summaries have it. They include the samples that were not kept.
+    rounds: u64,
 }
 
 #[derive(Default)]
@@ -131,17 +133,18 @@ impl Samples {
                 }
                 stacks.get(&stack).cloned()
             };
-            if samples.is_summary {
-                if let Some(stack) = shared(!is_full) {
-                    gathered.whole_run.entry((process, tid)).or_default().add(&stack, samples.count);
-                }
-                return;
+            if samples.is_summary
+                && let Some(stack) = shared(!is_full)
+            {
+                gathered.whole_run.entry((process, tid)).or_default().add(&stack, samples.count);
             }
             let end = gathered.steps.partition_point(|step| (step.key.0, step.key.1) <= (process, samples.time.end));
             let earlier = gathered.steps[..end].iter_mut().rev();
             for step in earlier.take_while(|step| step.key.0 == process && step.reach >= samples.time.start) {
                 let is_own = step.key.2 == tid;
-                if (is_own || step.is_slow)
+                if samples.is_summary {
+                    step.rounds += if is_own { samples.count_in(step.time) } else { 0 };
+                } else if (is_own || step.is_slow)
                     && let count @ 1.. = samples.count_in(step.time)
                     && let Some(stack) = shared(true)
                 {
@@ -179,8 +182,12 @@ impl Samples {
     }
 
     /// How often a process was sampled, which is how often its longest-lived thread was.
-    pub(super) fn rounds(&self, process: usize) -> u64 {
+    pub(in crate::explain) fn rounds(&self, process: usize) -> u64 {
         self.whole_run.range((process, 0)..=(process, u32::MAX)).map(|(_, counts)| counts.total()).max().unwrap_or(0)
+    }
+
+    pub(in crate::explain) fn rounds_in(&self, window: &Window) -> u64 {
+        self.find(window).map_or(0, |wanted| wanted.rounds)
     }
 
     /// The samples of the threads of all the slow steps, and of all their peers.
@@ -200,7 +207,7 @@ fn wanted(subjects: &[Subject]) -> Vec<Wanted> {
     let mut wanted = Vec::<Wanted>::new();
     for (key, (time, is_slow)) in steps {
         let reach = wanted.last().filter(|last| last.key.0 == key.0).map_or(time.end, |last| last.reach.max(time.end));
-        wanted.push(Wanted { key, time, reach, is_slow, samples: StepSamples::default() });
+        wanted.push(Wanted { key, time, reach, is_slow, samples: StepSamples::default(), rounds: 0 });
     }
     wanted
 }

@@ -42,7 +42,7 @@ impl Origin {
         let is_c_library = frame.binary.as_ref().is_some_and(|binary| binary.is_c_library());
         if is_c_library || is_named(&RUNTIME_PREFIXES) || is_in(&["-packages/tickline/", "<frozen "]) {
             Self::Runtime
-        } else if is_in(&PACKAGE_FOLDERS) || is_named(&PACKAGE_PREFIXES) {
+        } else if is_in(&PACKAGE_FOLDERS) || is_named(&PACKAGE_PREFIXES) || is_launcher(frame) {
             Self::Package
         } else if is_in(&RUNTIME_FOLDERS) {
             Self::Runtime
@@ -50,6 +50,12 @@ impl Origin {
             Self::Own
         }
     }
+}
+
+/// The script that pip installs for a command, or the line that starts a child of `multiprocessing`. It is under every stack.
+fn is_launcher(frame: &Frame) -> bool {
+    let is_command = frame.file.contains("/bin/") && !frame.file.ends_with(".py");
+    &*frame.function == "<module>" && (is_command || &*frame.file == "<string>")
 }
 
 /// The compiler that a stack runs through, if any.
