@@ -2,9 +2,9 @@
 
 from textwrap import dedent
 
+import marks
 import pytest
 from conftest import Program
-from marks import each_mark
 from test_hooks import ATTRIBUTE, HANDLERS, run
 
 
@@ -69,10 +69,10 @@ def test_torch_jit_script_compiles_the_function(program, mark):
             def forward(self, x: torch.Tensor, shift: int = 3): return outer(x) + shift
         print([int(torch.jit.script(it)(torch.ones(()))) for it in (outer, Model())])
     """
-    assert run(program, mark, source).stdout == "[3, 6]\n"
+    assert marks.run(program, mark, source).stdout == "[3, 6]\n"
 
 
-@each_mark
+@marks.each_mark
 def test_torch_compile_traces_each_way_of_calling_a_function_with_defaults(program, mark):
     source = """
         import contextlib, functools, torch
@@ -112,7 +112,7 @@ def test_torch_compile_traces_each_way_of_calling_a_function_with_defaults(progr
             fast = torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph.forward)
             print([torch.equal(fast(x), model(x)) for _ in range(2)], len(graphs))
     """
-    assert run(program, mark, source).stdout == "[True, True] 1\n[True, True] 2\n"
+    assert marks.run(program, mark, source).stdout == "[True, True] 1\n[True, True] 2\n"
 
 
 def test_torch_compile_sees_through_hooks(program: Program) -> None:

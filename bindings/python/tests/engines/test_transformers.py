@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,12 @@ def test_the_report_agrees_with_a_client(server: Server) -> None:
 
 
 def test_preempted_requests_keep_their_counts(server: Server) -> None:
-    with server.capture() as recording:
-        answers = server.ask_at_once(6, 120, prompt="Count from one to a thousand: 1, 2, 3, 4, 5, 6, 7,")
-    assert recording.counts() == [*usage_of(answers), 0, 0, 0] and recording.trace.all("PREEMPTED")
+    # Equal prompts would share their blocks, and leave the cache enough room.
+    prompts = [", ".join(map(str, range(first, first + 11))) for first in range(100, 700, 100)]
+    with server.capture() as recording, ThreadPoolExecutor(len(prompts)) as pool:
+        answers = list(pool.map(lambda prompt: server.ask(60, prompt=prompt), prompts))
+    assert recording.counts() == [*usage_of(answers), 0, 0, 0]
+    assert recording.trace.all("PREEMPTED")
 
 
 def test_a_normal_stop_ends_every_capture_with_its_trace(server: Server) -> None:
