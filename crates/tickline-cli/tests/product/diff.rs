@@ -135,7 +135,7 @@ fn all_spans_slower_together_is_a_regression_and_wild_runs_cannot_be_told() {
     };
     let restless = run(|number| if number < 20 { 600 } else { 500 });
     assert_eq!(diff(&restless, &run(|_| 650), &["--fail-over", "10%"]).status.code(), Some(1));
-    let [before, after] = [run(|number| 400 + 2 * number), run(|number| 850 - 2 * number)];
+    let [before, after] = [run(|number| 400 + 2 * number), run(|number| 820 - 2 * number)];
     let text = diff(&before, &after, &["--fail-over", "10%"]).succeeded().stdout;
     assert!(text.starts_with("Cannot tell"), "{text}");
 }

@@ -46,7 +46,7 @@ fn it_shows_each_process_in_a_wide_and_a_narrow_terminal_and_quits() {
         "130",
         "-y",
         "24",
-        &format!("timeout 90 {TICKLINE} top; echo ended with $?; sleep 5"),
+        &format!("timeout --foreground 90 {TICKLINE} top; echo ended with $?; sleep 5"),
     ]);
     let all = ["engine\\u{1b}", "steps/s", "1.00", "75%", "ITL ms", "forward", "sleep_ms", "`decode` 20"];
     shows(&all);

@@ -70,7 +70,7 @@ fn serve(_: &str) {
         for _ in 0..10 {
             let step = step!("decode", number);
             step.requests([request.in_decode(1)]);
-            let _span = span!("forward", padding = "x".repeat(200));
+            let _span = span!("forward", padding = String::from_iter((0..300).map(|_| fastrand::alphanumeric())));
             sleep_ms(if line == "hang" { 600_000 } else { 1 });
             request.tokens(1);
             number += 1;
