@@ -18,9 +18,11 @@ pub(super) struct OpenSpan {
     pub(super) fields: Vec<u8>,
     /// The ticks after which a rule makes it slow.
     pub(super) limit: u64,
-    /// These two are for a step.
+    /// These three are for a step.
     pub(super) batch: Batch,
     pub(super) served: Served,
+    /// The ticks at which the earliest of its members arrived. `u64::MAX` while it has none.
+    pub(super) first_arrival: u64,
     /// An incident has been raised for it while it is open.
     pub(super) is_hanging: bool,
     pub(super) is_step: bool,

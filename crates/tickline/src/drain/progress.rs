@@ -109,17 +109,19 @@ impl Progress {
         }
     }
 
+    /// Returns when the member arrived, or 0 if that is not known.
     #[inline]
-    pub(super) fn add_member(&mut self, member: Member, served: &mut Served, ticks: u64) {
+    pub(super) fn add_member(&mut self, member: Member, served: &mut Served, ticks: u64) -> u64 {
         self.has_members = true;
-        let is_streaming = self.requests.get_mut(&member.key).is_some_and(|request| {
+        let (arrived, is_streaming) = self.requests.get_mut(&member.key).map_or((0, false), |request| {
             request.seen = ticks;
-            request.last_chunk.is_some()
+            (request.arrived, request.last_chunk.is_some())
         });
         let own = if is_streaming && member.phase != Phase::Prefill { Served::Streaming } else { Served::Silent };
         if own > *served {
             *served = own;
         }
+        arrived
     }
 
     #[inline]

@@ -88,10 +88,11 @@ fn find(translator: &mut Translator, threads: &[Thread], now: u64) -> Option<(St
         Stall { step: step.to_owned(), number, requests: waiting.count, ..stall }
     };
     if let Some(OpenStep { span, started, thread }) = old_step {
-        // An engine may wait for work inside a step.
+        // An engine may wait for work inside a step, and that wait is no stall once the work has come either.
         let since = match span.batch.size {
             0 if watchdog.progress.has_requests => started.max(waiting.since),
-            _ => started,
+            0 => started,
+            _ => started.max(span.first_arrival),
         };
         let (kind, work) = watchdog.limits.kind_of(span)?;
         // Members that have phases tell whether it takes in a prompt.

@@ -176,7 +176,8 @@ impl Translator {
         if let Some(step) = find_span(thread, &mut self.tasks, reference, id).filter(|span| span.is_step) {
             for member in Member::list(members) {
                 step.batch.add(member);
-                self.watchdog.progress.add_member(member, &mut step.served, entry.ticks);
+                let arrived = self.watchdog.progress.add_member(member, &mut step.served, entry.ticks);
+                step.first_arrival = step.first_arrival.min(arrived);
             }
         }
     }
@@ -495,6 +496,7 @@ fn open_span(thread: &Thread, begin: &Entry<'_>, limit: u64) -> OpenSpan {
         limit,
         batch: Batch::default(),
         served: Served::default(),
+        first_arrival: u64::MAX,
         is_hanging: false,
         is_step: begin.kind == Kind::Step,
         is_sampled_step: false,
