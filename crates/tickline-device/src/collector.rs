@@ -76,6 +76,7 @@ fn run(device: &'static TimedDevice) {
     }
     let (mut waiting, mut read_at) = (Vec::new(), best.map(|_| Instant::now()));
     loop {
+        // This Acquire and the Release below pair with their opposites in `collect`.
         let (asked, is_last) = (signals.asked.load(Acquire), signals.is_exiting.load(Relaxed));
         let count = round(device, &mut waiting, &mut read_at);
         signals.answered.store(if is_last { u64::MAX } else { asked }, Release);

@@ -1,4 +1,4 @@
-//! A file that only its owner can read, and that appears under its name only when it is complete.
+//! A file that appears under its name only when it is complete.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

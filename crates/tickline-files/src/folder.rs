@@ -97,7 +97,7 @@ impl Folder {
         Self::hold(self.handle.get()?, name.as_ref(), self.path.join(name), OFlags::NOFOLLOW)
     }
 
-    /// As [`child`](Self::child), but one that is missing is made, for its owner alone.
+    /// As [`child`](Self::child), but one that is missing is made, for its owner alone unless [`set_group_access`] says otherwise.
     pub fn make_child(&self, name: &str) -> io::Result<Self> {
         self.make(name.as_ref())?;
         self.child(name)
@@ -170,7 +170,7 @@ impl Folder {
         })
     }
 
-    /// Makes a file that was not there, for its owner alone.
+    /// Makes a file that was not there, for its owner alone unless [`set_group_access`] says otherwise.
     pub fn create_file(&self, name: impl AsRef<OsStr>) -> io::Result<Descriptor> {
         self.open_with(name.as_ref(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
     }

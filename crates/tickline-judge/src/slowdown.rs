@@ -37,8 +37,6 @@ pub struct Slowdown {
     pub first_ratio: f64,
     /// The highest since.
     pub worst_ratio: f64,
-    /// The step at which it was found.
-    pub found_at: u64,
 }
 
 #[derive(Default)]
@@ -77,7 +75,7 @@ impl Detector {
         so_far.excess_ns += ns - usual_ns;
         if self.sum > self.peak.0 {
             if so_far.first_ratio == 0.0 && self.sum >= MIN_SUM && so_far.steps >= MIN_STEPS && level >= MIN_RATIO {
-                (so_far.first_ratio, so_far.found_at) = (level, step[1].number);
+                so_far.first_ratio = level;
             }
             so_far.worst_ratio = so_far.worst_ratio.max(level);
             self.peak = (self.sum, *so_far);

@@ -19,7 +19,6 @@ const DIR_VARIABLE: &str = "TICKLINE_DIR";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Program {
     id: String,
-    #[serde(default)]
     first_pid: u32,
     start_dir: PathBuf,
     /// The values of `TICKLINE_DIR` and of the file's variable. A child that is given others is a program of its own.

@@ -11,7 +11,7 @@ use crossbeam_channel::Receiver;
 use tickline_format::{ChunkHead, Encoder, Header, Incident, IncidentKind, Loss, LossCause, Reading, Record, Usage};
 
 use super::chunk::ChunkBuilder;
-use super::incident_queue::{AFTERMATH_NS, IncidentQueue, Pending, Progress};
+use super::incident_queue::{AFTERMATH_NS, CaptureProgress, IncidentQueue, Pending};
 use super::merge::{Merger, Output};
 use super::open_spans::Origin;
 use super::stacks::{SamplerThread, StackRecorder};
@@ -380,7 +380,7 @@ impl Capture {
             since_ns,
             until_ns,
         };
-        let progress = Progress { ns: until_ns, bytes: self.store.bytes_ever, steps };
+        let progress = CaptureProgress { ns: until_ns, bytes: self.store.bytes_ever, steps };
         let (is_next, leaves_one_out) = self.incidents.offer(Pending { incident, place, severity, progress });
         self.unsaved_incidents.count.fetch_add(leaves_one_out.into(), Relaxed);
         // A slow span shows by itself, and there may be thousands.
@@ -397,7 +397,7 @@ impl Capture {
         writer: &mut ExportWorker,
     ) -> Option<Saving> {
         let (ns, steps) = (self.since_origin(self.reading.ticks), self.sampler.translator.watchdog.steps);
-        let (now, kept_bytes) = (Progress { ns, bytes: self.store.bytes_ever, steps }, self.store.grant.ceiling);
+        let (now, kept_bytes) = (CaptureProgress { ns, bytes: self.store.bytes_ever, steps }, self.store.grant.ceiling);
         let mut last = None;
         while let Some(pending) = self.incidents.take_due(now, kept_bytes, &is_urgent) {
             last = Some(self.save(pending, writer));

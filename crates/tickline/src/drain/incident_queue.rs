@@ -21,11 +21,11 @@ pub(super) struct Pending {
     /// As in `Cause`.
     pub(super) severity: f64,
     /// How far the capture had come at its cause.
-    pub(super) progress: Progress,
+    pub(super) progress: CaptureProgress,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Progress {
+pub(super) struct CaptureProgress {
     /// Since the capture began.
     pub(super) ns: u64,
     /// All that it has written.
@@ -64,7 +64,7 @@ impl IncidentQueue {
     /// roll away: the capture keeps only its last `kept_bytes`.
     pub(super) fn take_due(
         &mut self,
-        now: Progress,
+        now: CaptureProgress,
         kept_bytes: u64,
         is_urgent: impl Fn(IncidentKind) -> bool,
     ) -> Option<Pending> {

@@ -1,7 +1,7 @@
 //! All the state of a process. It hangs from one pointer, which the child of a `fork` abandons, locks and all.
 
 use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
@@ -335,7 +335,7 @@ extern "C" fn abandon_parent() {
     // The child has one thread, so these order nothing.
     let parent = CURRENT.swap(ptr::null_mut(), Relaxed);
     if !parent.is_null() {
-        PARENT.store(parent, Release);
+        PARENT.store(parent, Relaxed);
     }
     Recorder::set_current(None);
     local().forget_ring();

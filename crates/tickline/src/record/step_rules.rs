@@ -50,6 +50,7 @@ impl StepRules {
 
     pub(crate) fn count_end(&self, serial: u64) {
         if (self.last_serial_before.load(Relaxed) + 1..=self.last_serial.load(Relaxed)).contains(&serial) {
+            // Release pairs with the Acquire in `limit_is_reached`.
             self.ended.fetch_add(1, Release);
         }
     }

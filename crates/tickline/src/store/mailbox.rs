@@ -1,7 +1,7 @@
 //! Each running process's place in the output directory.
 //!
-//! A mailbox is a folder that only its user can enter. It holds a lock that is taken while the process lives, and a file with
-//! the process's claims on the disk. The `tickline` command posts `ID.command` there, and the process replaces that with
+//! A mailbox is a folder that only its user can write to. It holds a lock that is taken while the process lives, and a file
+//! with the process's claims on the disk. The `tickline` command posts `ID.command` there, and the process replaces that with
 //! `ID.answer`. A new process makes a new mailbox, so it never sees an old command.
 
 use std::fs::TryLockError;

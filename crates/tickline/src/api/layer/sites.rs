@@ -60,6 +60,7 @@ fn add(metadata: &'static Metadata<'static>) -> Option<&'static Site> {
     let location = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
     let site = Site::new(kind, Some(metadata.name()), metadata.target(), level(metadata), location, keys);
     let entry = Box::into_raw(Box::new(Entry { address, site }));
+    // Release pairs with the Acquire in `known`: it sees the whole entry.
     free.find(|slot| slot.compare_exchange(ptr::null_mut(), entry, AcqRel, Acquire).is_ok());
     known(metadata)
 }

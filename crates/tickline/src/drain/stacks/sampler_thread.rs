@@ -125,6 +125,7 @@ impl SamplerThread {
 impl Running {
     fn send(&self, request: Request) -> bool {
         let is_full = self.requests.try_send(request).is_err_and(|error| error.is_full());
+        // Pairs with the fence at the thread's start, in `SamplerThread::start`.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         if let Some(thread) = self.thread.get() {
             thread.unpark();
