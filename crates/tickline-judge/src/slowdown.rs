@@ -3,8 +3,8 @@
 /// A step adds what its ratio to the baseline exceeds this by, or half the noise if that is more. It is halved once a slowdown
 /// has been found, so that one does not fall into several.
 const SLACK: f64 = 0.05;
-/// No step counts as more than this much off, so a few very slow ones make no slowdown.
-const CLIP: f64 = 0.15;
+/// No step counts as more than this much beyond the slack, so a few very slow ones make no slowdown.
+const MAX_GAIN: f64 = 0.1;
 /// A slowdown is lasting once the sum, the steps and the median ratio have all reached these.
 const MIN_SUM: f64 = 3.0;
 const MIN_STEPS: u64 = 64;
@@ -59,8 +59,10 @@ impl Detector {
         level: f64,
         noise: f64,
     ) -> Option<Slowdown> {
-        let slack = SLACK.max(noise / 2.0) * if self.current().is_some() { 0.5 } else { 1.0 };
-        let gain = (ns / usual_ns - 1.0).clamp(-CLIP, CLIP) - slack;
+        let full_slack = SLACK.max(noise / 2.0);
+        let slack = if self.current().is_some() { full_slack / 2.0 } else { full_slack };
+        let clip = full_slack + MAX_GAIN;
+        let gain = (ns / usual_ns - 1.0).clamp(-clip, clip) - slack;
         if self.sum == 0.0 {
             if gain <= 0.0 {
                 return None;

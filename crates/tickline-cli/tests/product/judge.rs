@@ -65,6 +65,14 @@ fn a_lasting_tenth_is_reported_once_with_its_start_and_its_span() {
 }
 
 #[test]
+fn twice_the_time_is_a_slowdown_among_very_noisy_steps() {
+    let mut server = GpuServer::new(1);
+    server.noise = 0.3;
+    let home = server.run(2000, |number| if number >= 1000 { 1.0 } else { 0.0 });
+    assert_eq!(with_cause(&home, "slowdown").len(), 1, "{:#?}", findings(&home));
+}
+
+#[test]
 fn a_gradual_slowdown_and_one_that_passes_say_so() {
     let gradual = findings(&GpuServer::new(1).run(3000, |number| number as f64 / 6000.0));
     assert!(

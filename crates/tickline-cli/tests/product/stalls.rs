@@ -93,6 +93,27 @@ fn a_hang_between_steps_ends_when_the_engine_goes_on() {
 }
 
 #[test]
+fn a_hang_goes_on_while_clients_come_and_give_up() {
+    let program = Program::new(|_| {
+        let mut request = arrive("first", 4);
+        decode(request, 0..20);
+        for number in 0..2 {
+            wait_for_the_test();
+            std::mem::replace(&mut request, arrive(&number.to_string(), 4)).cancelled();
+        }
+        wait_for_the_test();
+    });
+    let mut running = program.start(&[ON]);
+    running.hear();
+    running.await_log(HANG, 1);
+    for _ in 0..2 {
+        running.tell("");
+        assert_eq!(health(&program, &["--stalled-for", "2"]).0, 1);
+    }
+    running.finish();
+}
+
+#[test]
 fn a_scheduler_that_steps_while_no_request_advances_has_stalled() {
     let program = Program::new(|argument| {
         let request = arrive("stuck", 4);
@@ -120,6 +141,14 @@ fn idling_loading_long_prefills_silent_requests_and_forgotten_ones_are_no_stalls
             (step!("decode", 0), sleep_ms(2600)).1;
             return;
         }
+        if argument == "prefill worker" {
+            for number in 0..20 {
+                let step = step!("prefill", number);
+                step.requests([arrive(&number.to_string(), 4).in_prefill(4)]);
+                sleep_ms(20);
+            }
+            return sleep_ms(2600);
+        }
         let (forgotten, first) = (arrive("forgotten", 4), arrive("first", 4));
         decode(forgotten, 0..5);
         decode(first, 5..20);
@@ -130,6 +159,13 @@ fn idling_loading_long_prefills_silent_requests_and_forgotten_ones_are_no_stalls
                 let step = step!("decode", 20);
                 step.requests([last.in_prefill(8000)]);
                 sleep_ms(2600);
+            }
+            "work ends the idling in a step" => {
+                last.finished();
+                let step = step!("decode", 20);
+                sleep_ms(2600);
+                step.requests([arrive("late", 4).in_decode(1)]);
+                sleep_ms(300);
             }
             "unnamed prefill" => (step!("decode", 20), sleep_ms(2600)).1,
             "silent" => {
@@ -142,7 +178,16 @@ fn idling_loading_long_prefills_silent_requests_and_forgotten_ones_are_no_stalls
             }
         }
     });
-    let cases = ["loading", "prefill", "unnamed prefill", "silent", "idle", "idle in a step"];
+    let cases = [
+        "loading",
+        "prefill",
+        "unnamed prefill",
+        "silent",
+        "idle",
+        "idle in a step",
+        "work ends the idling in a step",
+        "prefill worker",
+    ];
     for (case, running) in cases.map(|case| (case, Running::start(program.command(&[], case, &[ON])))) {
         let run = running.finish().succeeded();
         assert!(!run.stderr.contains(HANG), "{case}: {}", run.stderr);

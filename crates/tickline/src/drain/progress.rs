@@ -15,6 +15,7 @@ struct Request {
     seen: u64,
     last_chunk: Option<u64>,
     prompt_tokens: u32,
+    was_in_step: bool,
 }
 
 /// What the members of a step say about whether it got any request further.
@@ -58,6 +59,7 @@ pub(super) struct Progress {
     pub(super) has_requests: bool,
     has_members: bool,
     has_streamed: bool,
+    has_finished: bool,
 }
 
 impl Progress {
@@ -80,6 +82,7 @@ impl Progress {
                 // Clients that give up on a stalled engine are no progress.
                 if ending == Ending::Finished {
                     self.at = self.at.max(ticks);
+                    self.has_finished = true;
                     self.overtaken_before = self.overtaken_before.max(request?.arrived);
                 }
             }
@@ -104,6 +107,7 @@ impl Progress {
                     seen: ticks,
                     last_chunk: None,
                     prompt_tokens,
+                    was_in_step: false,
                 },
             );
         }
@@ -115,6 +119,7 @@ impl Progress {
         self.has_members = true;
         let (arrived, is_streaming) = self.requests.get_mut(&member.key).map_or((0, false), |request| {
             request.seen = ticks;
+            request.was_in_step = true;
             (request.arrived, request.last_chunk.is_some())
         });
         let own = if is_streaming && member.phase != Phase::Prefill { Served::Streaming } else { Served::Silent };
@@ -138,7 +143,10 @@ impl Progress {
 
     pub(super) fn waiting(&self) -> Waiting {
         let mut waiting = Waiting { since: u64::MAX, ..Waiting::default() };
-        for request in self.requests.values().filter(|request| request.seen >= self.overtaken_before) {
+        // A process that only takes in prompts hands its requests on, and never sees them end.
+        let hands_on = !self.has_finished && !self.has_streamed;
+        let waits = |request: &&Request| request.seen >= self.overtaken_before && !(hands_on && request.was_in_step);
+        for request in self.requests.values().filter(waits) {
             waiting.count += 1;
             waiting.since = waiting.since.min(request.arrived);
             if request.last_chunk.is_none() {

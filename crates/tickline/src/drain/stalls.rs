@@ -32,7 +32,7 @@ impl Stalls {
 
     /// Called after each round. Returns whether a stall has just been found.
     pub(super) fn check(&mut self, translator: &mut Translator, threads: &[Thread], now: u64) -> bool {
-        let found = find(translator, threads, now);
+        let found = find(translator, threads, self.current(), now);
         let Translator { watchdog, chunk, stack_windows, .. } = translator;
         let goes_on = |stall: &Stall| found.as_ref().is_some_and(|(found, _)| found.since == stall.since);
         if let Some((stall, written)) = self.current.take_if(|(stall, _)| !goes_on(stall)) {
@@ -60,7 +60,7 @@ impl Stalls {
 }
 
 /// Also says whether its step has had an incident already, through a rule.
-fn find(translator: &mut Translator, threads: &[Thread], now: u64) -> Option<(Stall, bool)> {
+fn find(translator: &mut Translator, threads: &[Thread], current: Option<&Stall>, now: u64) -> Option<(Stall, bool)> {
     let Translator { watchdog, tasks, .. } = translator;
     // A process that has ended no step is no engine, or is still loading.
     let last = watchdog.last_step?;
@@ -81,7 +81,11 @@ fn find(translator: &mut Translator, threads: &[Thread], now: u64) -> Option<(St
         return None;
     }
 
-    let waiting = watchdog.progress.waiting();
+    let mut waiting = watchdog.progress.waiting();
+    // A stall does not begin anew when its first clients give up and others take their place.
+    if let Some(stall) = current.filter(|_| waiting.count > 0) {
+        waiting.since = waiting.since.min(stall.since);
+    }
     let stall = |kind, since, step: &str, number, thread: Option<&Thread>, span: Option<&OpenSpan>| {
         let innermost = thread.and_then(|thread| thread.stack.last()).or(span);
         let stall = stall_in(kind, since, thread.map_or(0, |thread| thread.tid), innermost);
