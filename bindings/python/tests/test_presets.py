@@ -109,3 +109,29 @@ def test_a_process_that_is_about_to_be_killed_ends_its_capture(program: Program)
     [warning] = result.report["warnings"]
     assert f"-{untold}-" in warning and "no end" in warning
     assert [f"-{told}-" in str(it) for it in program.home.glob("tickline-out/*/chrome_tracing.json")] == [True]
+
+
+def test_a_request_arrives_when_uvicorn_reads_it(program: Program) -> None:
+    """All that runs before the application is in the TTFT, as is a wait for the loop."""
+    write_vllm(program)
+    main = """
+        import threading, time, vllm, fastapi, httpx, socket, tickline, uvicorn
+        from tickline.hooks.presets import _http
+        api = fastapi.FastAPI()
+
+        @api.get("/")
+        async def complete():
+            request = tickline.Request("a")
+            _http.arrive(request, 1, None, None); request.tokens(1); request.finished()
+
+        async def app(scope, receive, send):
+            time.sleep(0.3)
+            await api(scope, receive, send)
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = uvicorn.Server(uvicorn.Config(app, lifespan="off"))
+        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+        tickline.start()
+        httpx.get(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60)
+    """
+    assert program.run(dedent(main)).report["serving"]["mean_ttft_ms"] >= 300

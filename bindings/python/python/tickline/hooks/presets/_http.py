@@ -27,10 +27,17 @@ class _Exchange:
 _exchange: ContextVar[_Exchange | None] = ContextVar("tickline_exchange", default=None)
 
 
+def parse(call: Call) -> Handling:
+    """uvicorn has read a request's headers. The application hears of it only after the loop's other work."""
+    call.this._tickline_received = monotonic()
+    yield from ()
+
+
 def receive(call: Call) -> Handling:
     """For an ASGI application. It does not wait for the response."""
-    scope = call.args[1]
-    _exchange.set(_Exchange(scope, monotonic()) if scope["type"] == "http" else None)
+    _, scope, read_body, _ = call.args
+    received = getattr(getattr(read_body, "__self__", None), "_tickline_received", None) or monotonic()
+    _exchange.set(_Exchange(scope, received) if scope["type"] == "http" else None)
     yield from ()
 
 

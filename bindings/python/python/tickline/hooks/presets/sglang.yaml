@@ -1,6 +1,8 @@
 # SGLang. Of two entries for one function, the later is the outer.
 
 # The API server and the detokenizer
+- symbol: uvicorn.protocols.http.*_impl:RequestResponseCycle.__init__
+  handler: tickline.hooks.presets._http:parse
 - symbol: fastapi.applications:FastAPI.__call__
   handler: tickline.hooks.presets._http:receive
 - symbol: sglang.srt.managers.tokenizer_manager:TokenizerManager.__init__

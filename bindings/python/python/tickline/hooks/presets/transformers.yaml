@@ -74,6 +74,8 @@
   requests: true
 
 # Requests in the API server
+- symbol: uvicorn.protocols.http.*_impl:RequestResponseCycle.__init__
+  handler: tickline.hooks.presets._http:parse
 - symbol: fastapi.applications:FastAPI.__call__
   handler: tickline.hooks.presets._http:receive
 - symbol: transformers.cli.serving.model_manager:EngineClient._send_request

@@ -1,6 +1,8 @@
 # vLLM. Of two entries for one function, the later is the outer.
 
 # The front end
+- symbol: uvicorn.protocols.http.*_impl:RequestResponseCycle.__init__
+  handler: tickline.hooks.presets._http:parse
 - symbol: fastapi.applications:FastAPI.__call__
   handler: tickline.hooks.presets._http:receive
 - symbol: vllm.v1.engine.async_llm:AsyncLLM.__init__
