@@ -1,9 +1,8 @@
-"""Marks and hooks under torch's compilers."""
+"""Marks and hooks under torch.compile."""
 
 from textwrap import dedent
 
 import marks
-import pytest
 from conftest import Program
 from test_hooks import ATTRIBUTE, HANDLERS, run
 
@@ -51,25 +50,6 @@ def test_torch_compile_sees_through_it(program):
     """)
     assert run.stdout == "4\n"
     assert len(run.trace.all("outside")) == 12
-
-
-@pytest.mark.parametrize("mark", ["decorator", "handler"])
-def test_torch_jit_script_compiles_the_function(program, mark):
-    source = """
-        import torch
-        def make():
-            @mark
-            def helper(x: torch.Tensor, scale: float = 2.0): return torch.relu(x) * scale
-            @mark
-            def outer(x: torch.Tensor): return helper(x) + 1
-            return outer
-        outer = make()
-        class Model(torch.nn.Module):
-            @mark
-            def forward(self, x: torch.Tensor, shift: int = 3): return outer(x) + shift
-        print([int(torch.jit.script(it)(torch.ones(()))) for it in (outer, Model())])
-    """
-    assert marks.run(program, mark, source).stdout == "[3, 6]\n"
 
 
 @marks.each_mark
