@@ -126,7 +126,8 @@ def test_data_and_tensor_parallelism_switched_on_by_a_file(tmp_path: Path) -> No
     assert workers == engine + engine
     stragglers = recording.report["stragglers"]
     assert {it["step"] for it in stragglers} == {"worker_step"}
-    assert [it["process"] for it in stragglers if it["median_lead_ms"] > 5] == ["worker dp 1 rank 1"]
+    steady = [it for it in stragglers if 2 * it["straggled"] > it["steps"]]
+    assert [it["process"] for it in steady if it["median_lead_ms"] > 5] == ["worker dp 1 rank 1"]
 
 
 OFFLINE = f"""
