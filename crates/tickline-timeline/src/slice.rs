@@ -8,6 +8,7 @@ use tickline_format::{Member, Passage, Phase, RequestKey, Site, SiteKind, StepRe
 use crate::{Interval, Process, Track};
 
 pub(crate) const STACK_DOMAIN: &str = "stack";
+pub(crate) const STATE_DOMAIN: &str = "request.state";
 
 /// A slice that an arrow is tied to.
 #[derive(Clone, Copy, Debug)]
@@ -215,6 +216,11 @@ impl<'a> Slice<'a> {
     /// Whether it is a frame of a sampled stack.
     pub fn is_frame(&self) -> bool {
         self.is_derived() && self.site.domain == STACK_DOMAIN
+    }
+
+    /// If it is a state of a request: of which. It is given before the request is.
+    pub fn as_state(&self) -> Option<RequestKey> {
+        self.request.filter(|_| self.is_derived() && self.site.domain == STATE_DOMAIN)
     }
 
     /// If it is a step: which, and whether sampling chose it.

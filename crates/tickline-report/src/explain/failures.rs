@@ -51,5 +51,8 @@ pub(super) fn lost_events(lost: &[Lost], Known { labels, .. }: &Known<'_>) -> Op
     let text =
         format!("The recording lacks {}, so this report may miss something: {}.", count_of(count, "event"), worst.to);
     let command = command(labels.timeline, |_| true, "").trim_end().to_owned();
-    Some(Finding { count, time: Some(labels.time(worst.since)), ..Finding::new(Cause::Failures, 0.0, text, command) })
+    Some(Finding {
+        count,
+        ..Finding::new(Cause::Failures, 0.0, text, command).during(Interval::moment(worst.since), labels)
+    })
 }

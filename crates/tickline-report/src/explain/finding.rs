@@ -12,6 +12,9 @@ use crate::labels::Labels;
 use crate::names::NameId;
 use crate::series::Series;
 
+/// Smaller parts of a finding are in its JSON only.
+const MIN_SHOWN_SHARE: f64 = 0.2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Cause {
@@ -123,6 +126,9 @@ pub(crate) struct Finding {
     /// Innermost first.
     pub(crate) stack: Vec<FrameRow>,
     pub(crate) other_threads: Vec<ThreadRow>,
+    /// When the worst case was, on the timeline.
+    #[serde(skip)]
+    pub(crate) interval: Option<Interval>,
     /// When its cases were, each with the nanoseconds that it lost.
     #[serde(skip)]
     pub(super) covers: Vec<(Interval, f64)>,
@@ -179,6 +185,7 @@ impl Finding {
             wait: None,
             stack: Vec::new(),
             other_threads: Vec::new(),
+            interval: None,
             covers: Vec::new(),
         }
     }
@@ -193,7 +200,20 @@ impl Finding {
     /// Says where and when its one case was.
     pub(super) fn at(self, process: usize, time: Interval, labels: &Labels<'_>) -> Self {
         let covers = vec![(time, 1e6 * self.ms)];
-        Self { process: Some(labels.process(process)), time: Some(labels.time(time.start)), covers, ..self }
+        Self { process: Some(labels.process(process)), covers, ..self.during(time, labels) }
+    }
+
+    pub(super) fn during(self, time: Interval, labels: &Labels<'_>) -> Self {
+        Self { time: Some(labels.time(time.start)), interval: Some(time), ..self }
+    }
+
+    /// A sentence on the large parts of its time that have another cause, or none that is known.
+    pub(crate) fn remainder(&self) -> Option<String> {
+        let others = self.causes_ms.iter().filter(|&(&cause, _)| cause != self.cause);
+        let rest = others.map(|(cause, &ms)| (cause.words(), ms)).chain([("unexplained", self.unexplained_ms)]);
+        let rest = rest.filter(|&(_, ms)| ms > MIN_SHOWN_SHARE * self.ms && ms < self.ms);
+        let rest: Vec<_> = rest.map(|(words, ms)| format!("{} ms is {words}", number(ms))).collect();
+        (!rest.is_empty()).then(|| format!("Of the {} ms, {}.", number(self.ms), rest.join(" and ")))
     }
 
     pub(super) fn set_span(&mut self, span: Option<NameId>, step: NameId, labels: &Labels<'_>) {

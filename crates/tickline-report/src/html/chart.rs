@@ -4,7 +4,8 @@ use super::prune;
 
 /// How many parts the run is split into. Each keeps its extremes, so no peak is lost.
 const BINS: usize = 600;
-const MAX_LABEL_CHARS: usize = 80;
+/// Enough for the name of a process with that of its host.
+const MAX_LABEL_CHARS: usize = 160;
 
 #[derive(Clone, Copy)]
 pub(super) struct Bins {

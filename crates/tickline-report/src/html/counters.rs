@@ -5,6 +5,7 @@ use serde::Serialize;
 use tickline_timeline::{Sample, entry};
 
 use super::chart::{Bins, label, seconds};
+use crate::labels::Labels;
 use crate::usage::SystemSample;
 
 /// Of each group, so that many counters of one kind leave room for the others.
@@ -40,7 +41,7 @@ type Bin = Option<[(u64, f64); 3]>;
 
 struct Counter {
     name: String,
-    process: String,
+    process: usize,
     group: Group,
     bins: Vec<Bin>,
 }
@@ -99,19 +100,18 @@ impl Counters {
             return None;
         }
         places.insert(sample.name.to_owned(), self.all.len());
-        let process = format!("{} {}", label(&sample.process.name), sample.process.pid);
-        self.all.push(Counter { name: label(sample.name), process, group, bins: Vec::new() });
+        self.all.push(Counter { name: label(sample.name), process: sample.process.index, group, bins: Vec::new() });
         Some(self.all.len() - 1)
     }
 
-    pub(super) fn finish(self, names_processes: bool) -> Curves {
+    pub(super) fn finish(self, labels: &Labels<'_>) -> Curves {
         let curve = |Counter { name, process, group, bins }| {
             // The sort is stable, so of the samples at one time the last stays last.
             let mut points: Vec<_> = bins.into_iter().flatten().flatten().collect();
             points.sort_by_key(|point| point.0);
             points.dedup();
             let (seconds, values) = points.into_iter().map(|(at, value)| (seconds(at), value)).unzip();
-            Curve { name: if names_processes { format!("{name} ({process})") } else { name }, group, seconds, values }
+            Curve { name: format!("{name}{}", label(&labels.of_process(process))), group, seconds, values }
         };
         Curves { curves: self.all.into_iter().map(curve).collect(), has_more: self.has_more }
     }

@@ -11,36 +11,47 @@ pub(super) fn embedded(value: &Value) -> String {
     value.to_string().replace('<', "\\u003c")
 }
 
+/// It keeps both ends, since names that are alike mostly differ in one of them.
 pub(super) fn shortened(text: &str, chars: usize) -> String {
-    text.char_indices().nth(chars).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    let count = text.chars().count();
+    if count <= chars {
+        return text.to_owned();
+    }
+    text.chars().take(chars / 2).chain(['…']).chain(text.chars().skip(count - chars / 2)).collect()
 }
 
-/// Cuts the ends off lists and texts until it fits, and says whether a list was cut. Lists have their worst first.
-pub(super) fn to_fit(mut value: Value, bytes: usize) -> (Value, bool) {
-    let (mut items, mut chars, mut is_cut) = (MAX_ITEMS, MAX_CHARS, false);
+/// Shortens lists and texts until it fits. Lists have their worst first. Beside a list `KEY` that was cut, `KEY_length` says
+/// how long it was.
+pub(super) fn to_fit(mut value: Value, bytes: usize) -> Value {
+    let (mut items, mut chars) = (MAX_ITEMS, MAX_CHARS);
     loop {
-        is_cut |= cut(&mut value, items, chars);
+        cut(&mut value, items, chars);
         if items == 0 || embedded(&value).len() <= bytes {
-            return (value, is_cut);
+            return value;
         }
         items /= 2;
         chars = LEAST_CHARS.max(chars / 2);
     }
 }
 
-fn cut(value: &mut Value, items: usize, chars: usize) -> bool {
-    let cut_next = |is_cut, value| is_cut | cut(value, items, chars);
+fn cut(value: &mut Value, items: usize, chars: usize) {
     match value {
-        Value::String(text) => {
-            *text = shortened(text, chars);
-            false
-        }
+        Value::String(text) => *text = shortened(text, chars),
         Value::Array(list) => {
-            let is_long = list.len() > items;
             list.truncate(items);
-            list.iter_mut().fold(is_long, cut_next)
+            list.iter_mut().for_each(|value| cut(value, items, chars));
         }
-        Value::Object(map) => map.values_mut().fold(false, cut_next),
-        _ => false,
+        Value::Object(map) => {
+            let lengths = map.iter().filter_map(|(key, value)| Some((key, value.as_array()?.len())));
+            let long: Vec<_> = lengths
+                .filter(|&(_, length)| length > items)
+                .map(|(key, length)| (format!("{key}_length"), length))
+                .collect();
+            for (key, length) in long {
+                map.entry(key).or_insert(length.into());
+            }
+            map.values_mut().for_each(|value| cut(value, items, chars));
+        }
+        _ => {}
     }
 }

@@ -5,11 +5,12 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use tickline_format::RequestKey;
-use tickline_timeline::{Process, Served, Timeline, Tokens, entry};
+use tickline_timeline::{Process, Served, Slice, Timeline, Tokens, entry};
 
 use super::join::{HANDOVER_NS, Joined};
 use super::output::Output;
 use super::row::RequestRow;
+use super::states::{State, States};
 
 /// Two processes that record the same moment, as ranks do, may be this far apart beyond the error of their clocks.
 const SLACK_NS: u64 = 2_000_000;
@@ -58,6 +59,8 @@ pub struct Requests<'a> {
     keeps_chunks: bool,
     /// By process and slot.
     outputs: Vec<Vec<Output>>,
+    /// By process and request.
+    states: HashMap<(usize, RequestKey), States>,
     sightings: HashMap<RequestKey, Sightings>,
     /// When each view ended.
     ends: VecDeque<(u64, RequestKey)>,
@@ -77,6 +80,7 @@ impl<'a> Requests<'a> {
             timeline,
             keeps_chunks,
             outputs: Vec::new(),
+            states: HashMap::default(),
             sightings: HashMap::default(),
             ends: VecDeque::new(),
             known_until: 0,
@@ -102,10 +106,19 @@ impl<'a> Requests<'a> {
         output.add(tokens.at, tokens.count, self.keeps_chunks);
     }
 
+    /// Keeps the slice for its request's row, if it is a state.
+    pub(super) fn add_state(&mut self, slice: &Slice<'_>) {
+        if let Some(key) = slice.as_state() {
+            let state = State { name: slice.name().into(), time: slice.time };
+            self.states.entry((slice.process.index, key)).or_default().add(state);
+        }
+    }
+
     /// For [`Sink::request`](tickline_timeline::Sink::request).
     pub fn end(&mut self, served: &Served<'_>, mut give: impl FnMut(RequestRow)) {
         let output = self.outputs.get_mut(served.process.index).and_then(|outputs| outputs.get_mut(served.slot));
-        let view = RequestRow::new(served, output.map(std::mem::take).unwrap_or_default());
+        let states = self.states.remove(&(served.process.index, served.key)).unwrap_or_default();
+        let view = RequestRow::new(served, output.map(std::mem::take).unwrap_or_default(), states);
         if !self.may_be_shared(view.key) {
             count_duplicate(&mut self.duplicates, &view);
             give(view);

@@ -124,7 +124,7 @@ impl Joined {
         (begins_first || self.has_prefill) && ends_first && has_same_tokens
     }
 
-    pub(super) fn add(&mut self, view: RequestRow, role: Role) {
+    pub(super) fn add(&mut self, mut view: RequestRow, role: Role) {
         let row = &mut self.row;
         if !self.processes.contains(&view.process) {
             self.processes.push(view.process);
@@ -134,6 +134,7 @@ impl Joined {
         row.scheduled = row.scheduled.into_iter().chain(view.scheduled).min();
         row.preempted_ns = row.preempted_ns.max(view.preempted_ns);
         row.preempted_since = row.preempted_since.max(view.preempted_since);
+        row.states.merge(std::mem::take(&mut view.states));
         if role == Role::Inside {
             return;
         }

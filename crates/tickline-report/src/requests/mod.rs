@@ -4,6 +4,7 @@ mod gather;
 mod join;
 mod output;
 mod row;
+mod states;
 mod walk;
 
 pub use gather::Requests;

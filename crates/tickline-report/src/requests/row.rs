@@ -4,6 +4,7 @@ use tickline_format::{Ending, RequestKey};
 use tickline_timeline::{Arrival, Interval, Served};
 
 use super::output::Output;
+use super::states::States;
 
 /// A request, with all that its processes saw of it. Times are on the timeline.
 pub struct RequestRow {
@@ -27,6 +28,8 @@ pub struct RequestRow {
     pub(crate) preempted_ns: u64,
     pub(crate) preempted_since: Option<u64>,
     pub(crate) output: Output,
+    /// Empty unless the walk's sink asks for them.
+    pub(crate) states: States,
 }
 
 /// What `docs/report.md` defines, for one request.
@@ -43,7 +46,7 @@ pub struct Latencies {
 }
 
 impl RequestRow {
-    pub(super) fn new(served: &Served<'_>, output: Output) -> Self {
+    pub(super) fn new(served: &Served<'_>, output: Output, states: States) -> Self {
         let Served {
             process, key, time, arrival, scheduled, preempted_ns, preempted_since, is_duplicate, ending, ..
         } = *served;
@@ -60,6 +63,7 @@ impl RequestRow {
             preempted_ns,
             preempted_since,
             output,
+            states,
         }
     }
 

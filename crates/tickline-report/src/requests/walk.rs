@@ -12,6 +12,8 @@ const ALL_TIME: Interval = Interval { start: 0, end: u64::MAX };
 pub(crate) trait RequestSink: Sink {
     /// Whether it looks at each chunk of the output, which takes most of a request's memory.
     const NEEDS_CHUNKS: bool = false;
+    /// Whether it looks at the states of requests. Only a sink that draws can have them.
+    const NEEDS_STATES: bool = false;
 
     fn row(&mut self, row: RequestRow);
 }
@@ -51,6 +53,9 @@ impl<S: RequestSink> Sink for Joining<'_, '_, S> {
 
     #[inline(always)]
     fn slice(&mut self, slice: &Slice<'_>) {
+        if S::NEEDS_STATES {
+            self.requests.add_state(slice);
+        }
         if self.window.touches(slice.time) {
             self.sink.slice(slice);
         }

@@ -12,8 +12,6 @@ use crate::report::Report;
 use crate::serving::{Metric, SERVER_SIDE, Serving};
 use crate::spans::Row;
 
-/// Smaller parts of a finding are in its JSON only.
-const MIN_SHOWN_SHARE: f64 = 0.2;
 const INEXACT: &str = "Percentiles of many values are within 0.1%; all other figures are exact.";
 
 impl Display for Report {
@@ -61,13 +59,7 @@ fn write_findings(out: &mut Formatter<'_>, findings: &[Finding]) -> fmt::Result 
     for (place, finding) in (1..).zip(findings) {
         writeln!(out, "{place}. {}", printable(&finding.text))?;
         finding.evidence.iter().try_for_each(|line| writeln!(out, "   {}", printable(line)))?;
-        let others = finding.causes_ms.iter().filter(|&(&cause, _)| cause != finding.cause);
-        let rest = others.map(|(cause, &ms)| (cause.words(), ms)).chain([("unexplained", finding.unexplained_ms)]);
-        let rest = rest.filter(|&(_, ms)| ms > MIN_SHOWN_SHARE * finding.ms && ms < finding.ms);
-        let rest: Vec<_> = rest.map(|(words, ms)| format!("{} ms is {words}", number(ms))).collect();
-        if !rest.is_empty() {
-            writeln!(out, "   Of the {} ms, {}.", number(finding.ms), rest.join(" and "))?;
-        }
+        finding.remainder().iter().try_for_each(|line| writeln!(out, "   {line}"))?;
         writeln!(out, "   To see it: {}\n", printable(&finding.command))?;
     }
     Ok(())

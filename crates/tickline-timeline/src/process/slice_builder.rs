@@ -7,7 +7,7 @@ use tickline_format::{MAX_SITES, Site, SiteKind};
 
 use super::omissions::Omissions;
 use crate::limits::block_bytes;
-use crate::slice::STACK_DOMAIN;
+use crate::slice::{STACK_DOMAIN, STATE_DOMAIN};
 use crate::tracks::{Drawn, Family, Tracks};
 use crate::{Interval, Process, Sink, Slice, table};
 
@@ -33,7 +33,7 @@ const DERIVED: &[(Option<&str>, &str, &[&str])] = &[
     (Some("switched off"), "tickline", &[]),
     (Some("left out"), "tickline", &["count", "cause"]),
     (None, "request", &["prompt_tokens", "output_tokens", "ttft_ms", "ending", "partly_seen", "duplicate_id"]),
-    (None, "request.state", &[]),
+    (None, STATE_DOMAIN, &[]),
     (Some("first token"), "request.token", &[]),
     (None, "device", &["launch_delay_us", "error_us", "flag"]),
     (None, STACK_DOMAIN, &["source", "samples", "holds_gil"]),

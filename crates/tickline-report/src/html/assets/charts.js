@@ -5,41 +5,109 @@ const tick = (value) => (Math.abs(value) >= 1e6 ? value.toExponential(1) : Strin
 const msTick = (ms) => (ms >= 1000 ? `${tick(ms / 1000)} s` : ms >= 1 || ms === 0 ? `${tick(ms)} ms` : `${tick(ms * 1000)} µs`);
 const FROM_ZERO = { range: (_, low, high) => [Math.min(0, low * 1.05), high > 0 ? high * 1.05 : 1] };
 
+/** The pointer snaps to a spike that is so near, if that stands out by this share of the chart's height. */
+const SNAP_PX = 12;
+const SPIKE_SHARE = 0.15;
+/** Counters share an axis if their peaks are within this factor. */
+const MAX_SCALE_RATIO = 10;
+
+const ruler = Object.assign(document.createElement('canvas').getContext('2d'), { font: AXIS.font });
+/** It is as wide as its longest label. */
+const leftAxis = (format) => axis(format, { size: (_, labels) => 12 + Math.ceil(Math.max(20, ...(labels ?? []).map((label) => ruler.measureText(label).width))) });
+
 /** A chart that is drawn once it has a width, and follows that and the colour scheme. */
 function chart(height, options, data) {
   const holder = element('.chart');
+  // What is below must not move when the chart appears, or a link to it would miss.
+  holder.style.minHeight = `${height + 32}px`;
   let plot;
   new ResizeObserver(() => requestAnimationFrame(() => {
     const size = { width: holder.clientWidth, height };
-    if (!plot) plot = new uPlot({ ...size, padding: [8, 24, 0, 0], ...options }, data, holder);
+    if (!plot) plot = new uPlot({ ...size, padding: [8, 30, 0, 0], ...options }, data, holder);
     else if (plot.width !== size.width) plot.setSize(size);
   })).observe(holder);
   matchMedia('(prefers-color-scheme: dark)').addEventListener('change', () => plot?.redraw(false, true));
   return holder;
 }
 
-/** Charts over the run zoom together, and share their cursor. */
-function overTheRun(seconds, format, series, data) {
-  const isWhole = (plot, low, high) => low === plot.data[0][0] && high === plot.data[0].at(-1);
-  return chart(190, {
-    cursor: { sync: { key: 'run' }, y: false },
-    scales: { x: { time: false, range: (plot, low, high) => (isWhole(plot, low, high) || plot.data[0].length < 2 ? [0, seconds] : [low, high]) }, y: FROM_ZERO },
-    axes: [axis((at) => `${tick(at)} s`, { size: 28, space: 70 }), axis(format, { size: 52 })],
-    series: [{ label: 'at', value: (_, at) => (at == null ? '–' : `${at.toFixed(3)} s`) }, ...series],
-  }, data);
+/** The last point at or before `x`, for a chart whose values hold until the next point. */
+const heldAt = (plot, x) => Math.max(0, plot.data[0].findLastIndex((at) => at <= x));
+
+/** The point near `x` that is furthest from those around it, if it is a spike. */
+function spikeNear(plot, x) {
+  const [times, ...curves] = plot.data;
+  const [from, to] = [-SNAP_PX, SNAP_PX].map((px) => plot.posToVal(plot.valToPos(x, 'x') + px, 'x'));
+  const [first, last] = [times.findIndex((at) => at >= from), heldAt(plot, to)];
+  if (first < 0) return null;
+  let [spike, most] = [null, SPIKE_SHARE * (plot.scales.y.max - plot.scales.y.min)];
+  for (const values of curves.filter((_, index) => plot.series[index + 1].show)) {
+    const around = values.slice(Math.max(0, first - 1), last + 2).filter((value) => value != null).sort((a, b) => a - b);
+    const median = around[(around.length - 1) >> 1];
+    for (let index = first; index <= last; index++) {
+      const distance = Math.abs((values[index] ?? median) - median);
+      if (distance > most) [spike, most] = [index, distance];
+    }
+  }
+  return spike;
 }
 
-function stepChart({ seconds, max_ms, mean_ms, steps }, runSeconds) {
+/** Hooks that keep a numbered mark on the time of each finding. */
+function markFindings(findings) {
+  const marks = findings.flatMap(({ range_s, text }, index) => {
+    const mark = element(`.mark.of-finding-${index + 1}`, link(index + 1, `finding-${index + 1}`, { title: text }));
+    return range_s ? [{ mark, range_s }] : [];
+  });
+  const place = (plot) => {
+    const { min, max } = plot.scales.x;
+    for (const { mark, range_s } of marks) {
+      const [from, to] = range_s.map((at) => (100 * (Math.min(max, Math.max(min, at)) - min)) / (max - min));
+      mark.hidden = range_s[1] < min || range_s[0] > max;
+      Object.assign(mark.style, { left: `${from}%`, width: `${to - from}%` });
+    }
+  };
+  return { init: [(plot) => plot.over.append(...marks.map(({ mark }) => mark))], draw: [place] };
+}
+
+/** Charts over the run zoom together, and share their cursor. `pointAt` picks the point to read where there is no spike. */
+function overTheRun({ range_s, findings }, { format, pointAt, series }, data) {
+  const isWhole = (plot, low, high) => low === plot.data[0][0] && high === plot.data[0].at(-1);
+  const holder = chart(200, {
+    padding: [20, 30, 0, 0],
+    hooks: markFindings(findings),
+    cursor: { sync: { key: 'run' }, y: false, dataIdx: (plot, _, __, x) => spikeNear(plot, x) ?? pointAt(plot, x) },
+    scales: { x: { time: false, range: (plot, low, high) => (isWhole(plot, low, high) ? range_s : [low, high]) }, y: FROM_ZERO },
+    axes: [axis((at) => `${tick(at)} s`, { size: 28, space: 70 }), leftAxis(format)],
+    series: [{ label: 'at', value: (_, at) => (at == null ? '–' : `${at.toFixed(3)} s`) }, ...series],
+  }, data);
+  holder.classList.add('over-the-run');
+  return holder;
+}
+
+function stepChart({ seconds, max_ms, mean_ms, steps }, run) {
+  if (seconds.length < 2) return element('p', `All began at about ${number(seconds[0])} s. The mean took ${duration(mean_ms[0])}, and the longest ${duration(max_ms[0])}.`);
   const longest = (_, ms, __, index) => (ms != null && steps[index] ? `${duration(ms)}, step ${steps[index]}` : duration(ms));
-  return overTheRun(runSeconds, msTick, [
+  const series = [
     { label: 'longest', stroke: colour('c1'), paths: () => null, points: { show: true, size: 4, fill: colour('c1') }, value: longest },
     { label: 'mean', stroke: colour('c0'), width: 1.25, points: { show: false }, value: (_, ms) => duration(ms) },
-  ], [seconds, max_ms, mean_ms]);
+  ];
+  return overTheRun(run, { format: msTick, pointAt: (plot, x) => plot.valToIdx(x), series }, [seconds, max_ms, mean_ms]);
+}
+
+/** Splits counters into sets that can share an axis. One that stays at zero fits any. */
+function byScale(curves) {
+  const peak = (curve) => Math.max(...curve.values.map(Math.abs));
+  const sets = [];
+  for (const curve of curves.toSorted((a, b) => peak(b) - peak(a))) {
+    const set = sets.at(-1);
+    if (set && (peak(curve) === 0 || peak(set[0]) <= MAX_SCALE_RATIO * peak(curve))) set.push(curve);
+    else sets.push([curve]);
+  }
+  return sets;
 }
 
 /** A counter holds its value until the next sample. */
-function counterChart(curves, runSeconds) {
-  const times = [...new Set([...curves.flatMap((curve) => curve.seconds), runSeconds])].sort((a, b) => a - b);
+function counterChart(curves, run) {
+  const times = [...new Set([...curves.flatMap((curve) => curve.seconds), run.range_s[1]])].sort((a, b) => a - b);
   // Samples of one microsecond each keep a point, so that a peak between them stays.
   const cursors = curves.map(() => 0);
   const data = [[], ...curves.map(() => [])];
@@ -50,10 +118,11 @@ function counterChart(curves, runSeconds) {
       curves.forEach((curve, index) => data[index + 1].push(curve.values[(cursors[index] += isDue(curve, index)) - 1] ?? null));
     } while (curves.some(isDue));
   }
-  return overTheRun(runSeconds, tick, curves.map(({ name, values }, index) => ({
+  const series = curves.map(({ name }, index) => ({
     label: name, stroke: colour(`c${index}`), fill: curves.length === 1 ? colour('c0', '22') : null, width: 1.25,
-    paths: uPlot.paths.stepped({ align: 1 }), points: { show: values.length === 1 }, value: (_, value) => number(value),
-  })), data);
+    paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, value: (_, value) => number(value),
+  }));
+  return overTheRun(run, { format: tick, pointAt: heldAt, series }, data);
 }
 
 /** Round numbers for a logarithmic axis, as many as fit. */
@@ -65,16 +134,18 @@ function logTicks(_, __, low, high) {
 }
 
 function histogramChart({ edges_ms, counts }) {
-  const range = (_, ms, __, index) => (edges_ms[index + 1] && ms != null ? `${duration(ms)} to ${duration(edges_ms[index + 1])}` : '–');
+  const range = (_, ms, __, index) => (ms == null ? '–' : `${duration(ms)} to ${duration(edges_ms[index + 1])}`);
+  // Beside a tall bar, the few requests of the tail would be too low to see.
+  const least = Math.max(...counts) / 50;
   return chart(150, {
-    cursor: { drag: { x: false }, y: false, points: { show: false } },
+    cursor: { drag: { x: false }, y: false, points: { show: false }, dataIdx: (plot, _, __, ms) => Math.min(heldAt(plot, ms), counts.length - 1) },
     scales: { x: { time: false, distr: 3, range: [edges_ms[0], edges_ms.at(-1)] }, y: FROM_ZERO },
-    axes: [axis(msTick, { size: 28, splits: logTicks, filter: (_, ticks) => ticks }), axis((count) => (Number.isInteger(count) ? tick(count) : ''), { size: 42 })],
+    axes: [axis(msTick, { size: 28, splits: logTicks, filter: (_, ticks) => ticks }), leftAxis((count) => (Number.isInteger(count) ? tick(count) : ''))],
     series: [{ label: 'time', value: range }, {
       label: 'count', stroke: colour('c0'), fill: colour('c0', '88'), width: 1, points: { show: false },
-      paths: uPlot.paths.stepped({ align: 1 }), value: (_, count) => number(count),
+      paths: uPlot.paths.stepped({ align: 1 }), value: (_, __, ___, index) => number(counts[index]),
     }],
-  }, [edges_ms, [...counts, 0]]);
+  }, [edges_ms, [...counts.map((count) => count && Math.max(count, least)), 0]]);
 }
 
 function scalingChart(groups, field) {
@@ -82,54 +153,7 @@ function scalingChart(groups, field) {
   return chart(170, {
     cursor: { drag: { x: false }, y: false },
     scales: { x: { time: false }, y: FROM_ZERO },
-    axes: [axis(tick, { size: 28 }), axis(msTick, { size: 62 })],
+    axes: [axis(tick, { size: 28 }), leftAxis(msTick)],
     series: [{ label: field, value: (_, __, ___, index) => groups[index]?.value ?? '–' }, line('P50', 'c0'), line('P90', 'c1')],
   }, ['mean_value', 'p50_ms', 'p90_ms'].map((key) => groups.map((group) => group[key])));
-}
-
-function phaseChart({ names, steps }, rest) {
-  const parts = [...names.map((name, index) => [name, `c${index}`]), [rest, 'rest']];
-  const lane = ({ name, count, mean_ms, phase_ms }) => {
-    const inside = phase_ms.reduce((sum, ms) => sum + ms, 0);
-    const segments = [...phase_ms, Math.max(0, mean_ms - inside)].map((ms, index) => {
-      const [part, shade] = parts[index];
-      const share = ms / (Math.max(mean_ms, inside) || 1);
-      const segment = coloured(element('', share > 0.12 && `${part} ${percent(share)}`), shade, { width: `${100 * share}%` });
-      return Object.assign(segment, { title: `${part}: ${duration(ms)}, ${percent(share)}` });
-    });
-    return element('.lane', element('', element('b', name), element('span.faint', ` × ${number(count)}`)), element('.track', segments), element('', duration(mean_ms)));
-  };
-  return element('.card.phases', element('.legend', parts.map((part) => swatch(...part))), steps.map(lane));
-}
-
-function waterfallChart(requests) {
-  const parts = [['queued', 'rest'], ['to the first token', 'c1'], ['decoding', 'c0']];
-  const lanes = element('.waterfall');
-  const order = element('select', element('option', 'in order of arrival'), element('option', 'slowest first'));
-  const startsOf = (isAligned) => (request) => (isAligned ? 0 : 1000 * request.arrival_s);
-  const extent = (start) => [Math.min(...requests.map(start)), Math.max(...requests.map((it) => start(it) + it.e2el_ms))];
-  const draw = () => {
-    const isAligned = order.selectedIndex === 1;
-    const start = startsOf(isAligned);
-    const [first, last] = extent(start);
-    const width = (ms) => `${(100 * ms) / (last - first || 1)}%`;
-    const lane = (request) => {
-      const { id, queue_ms, ttft_ms, e2el_ms, prompt_tokens, output_tokens } = request;
-      const firstToken = ttft_ms ?? e2el_ms;
-      const queued = Math.min(queue_ms ?? 0, firstToken);
-      const segments = [queued, firstToken - queued, e2el_ms - firstToken].map((ms, index) => coloured(element(''), parts[index][1], { width: width(ms) }));
-      segments[0].style.marginLeft = width(start(request) - first);
-      const title = `${id}\nqueued ${duration(queue_ms)}, TTFT ${duration(ttft_ms)}\n${prompt_tokens} tokens in, ${output_tokens} out`;
-      return Object.assign(element('.lane', element('', id), element('.track', segments), element('.faint', duration(e2el_ms))), { title });
-    };
-    const marks = [0, 0.25, 0.5, 0.75, 1].map((share) => element('span', duration(first + share * (last - first))));
-    const sorted = isAligned ? [...requests].sort((a, b) => b.e2el_ms - a.e2el_ms) : requests;
-    lanes.replaceChildren(element('.lane.ruler', element('', 'request'), element('', marks), element('', 'end to end')), ...sorted.map(lane));
-  };
-  // On the scale of a long run, every request would be a dot.
-  const [first, last] = extent(startsOf(false));
-  order.selectedIndex = extent(startsOf(true))[1] < 0.02 * (last - first) ? 1 : 0;
-  Object.assign(order, { onchange: draw, ariaLabel: 'Order of the requests' });
-  draw();
-  return element('.card', element('.legend', parts.map((part) => swatch(...part)), order), lanes);
 }

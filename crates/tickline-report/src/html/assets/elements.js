@@ -25,6 +25,8 @@ function duration(ms) {
 
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 const faint = (...children) => element('p.faint', ...children);
+const link = (text, id, more) => Object.assign(element('a', text), { href: `#${id}` }, more);
+const countOf = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 const card = (title, remark, ...children) => element('.card', element('h3', title), remark && faint(remark), ...children);
 
 function coloured(made, colour, style = {}) {
@@ -34,6 +36,22 @@ function coloured(made, colour, style = {}) {
 
 const swatch = (name, colour) => element('span', coloured(element('i'), colour), name);
 
+/** A phone shows no tooltips, so a tap on something in `holder` repeats its title below. */
+function withReadout(holder, hint) {
+  const readout = element('p.faint.readout', hint);
+  holder.addEventListener('click', ({ target }) => {
+    readout.textContent = target.closest('[title]')?.title ?? hint;
+  });
+  return [holder, readout];
+}
+
+/** Says that only `shown` items of the list `owner[key]` are there, if it had more. */
+function cutNote(owner, key, what, shown = owner[key].length) {
+  const all = owner[`${key}_length`] ?? owner[key].length;
+  return shown < all && faint(`These are the first ${number(shown)} of ${number(all)} ${what}. `, element('code', 'tickline report --json'), ' gives all.');
+}
+
+const MAX_UNWRAPPED_CHARS = 18;
 const cellText = (value) => (typeof value === 'string' ? value : number(value));
 
 /** `columns` maps each heading to a key of the rows, or to a function of a row. A click on a heading sorts. */
@@ -42,7 +60,8 @@ function table(rows, columns) {
   const getters = Object.values(columns).map((key) => (typeof key === 'function' ? key : (row) => row[key]));
   const values = rows.map((row) => getters.map((get) => get(row)));
   const isNumeric = getters.map((_, column) => values.some((row) => typeof row[column] === 'number'));
-  const cell = (tag, column, content) => element(isNumeric[column] ? `${tag}.number` : tag, content);
+  const isLong = getters.map((_, column) => values.some((row) => cellText(row[column]).length > MAX_UNWRAPPED_CHARS));
+  const cell = (tag, column, content) => element(isNumeric[column] ? `${tag}.number` : isLong[column] ? `${tag}.long` : tag, content);
   const lines = values.map((row) => ({ row, line: element('tr', row.map((value, column) => cell('td', column, cellText(value)))) }));
   const body = element('tbody', lines.map(({ line }) => line));
 

@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 
 use super::lane::Lane;
 use crate::limits::block_bytes;
-use crate::{Arrival, Interval};
-
-/// How the names of the states begin in which a request has been put aside.
-const PREEMPTED: [&str; 4] = ["PREEMPT", "SWAP", "RECOMPUTE", "SUSPEND"];
+use crate::{Arrival, Interval, StateKind};
 
 /// The recorder cuts ids to 55 bytes.
 const ID_BYTES: usize = block_bytes(55);
@@ -51,11 +48,11 @@ impl Live {
 
     pub(super) fn enter_state(&mut self, name: &str) {
         let at = self.time.end;
-        if name.eq_ignore_ascii_case("RUNNING") {
+        let kind = StateKind::of(name, self.tokens > 0);
+        if kind == StateKind::Running {
             self.scheduled.get_or_insert(at);
         }
-        let has = |word: &str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-        if PREEMPTED.into_iter().any(has) || (self.tokens > 0 && has("WAITING")) {
+        if kind == StateKind::Preempted {
             self.preempted_since.get_or_insert(at);
         } else if let Some(since) = self.preempted_since.take() {
             self.preempted_ns += at - since;
