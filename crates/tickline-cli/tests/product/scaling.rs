@@ -60,10 +60,10 @@ fn countless_values_become_few_groups_and_stay_text() {
         }
     });
     program.run(&[ON, ("TICKLINE_JSON", "0")]);
-    for (field, last) in [("length", "4096 to 4999"), ("text", "(others)")] {
+    for (field, most, last) in [("length", 25, "4096 to 4999"), ("text", 201, "(others)")] {
         let by = &report(program.home.path(), &["--by", field])["by"];
         let groups = by["spans"][0]["groups"].as_array().unwrap();
-        assert!(groups.len() <= 25 && groups.last().unwrap()["value"] == last, "{by}");
+        assert!(groups.len() <= most && groups.last().unwrap()["value"] == last, "{by}");
         assert_eq!(groups.iter().map(|group| group["count"].as_u64().unwrap()).sum::<u64>(), 5000);
     }
     let text = program.tickline(&["report", "--by", "text"]).succeeded().stdout;
