@@ -97,11 +97,16 @@ def full_directory(folder: str) -> None:
         print(f"| `watch` on eight ranks, over {finished(folder):,} requests | {share:.2%} of a core | 1% |")
         print(f"| Its memory | {peak_mib(watcher.pid):.0f} MiB | 64 |")
     gib = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file()) / 2**30
-    began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"| `report --last 1m` on their {gib:.2f} GiB | {last_minute_seconds(Path(folder)):.2f} s of CPU | 1 |")
+    one_rank = next(Path(folder).glob("2*/*.tickline")).parent
+    print(f"| The same on one rank's share | {last_minute_seconds(one_rank):.2f} s of CPU | 1 |")
+
+
+def last_minute_seconds(folder: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run([TICKLINE, "report", "--last", "1m", folder], capture_output=True, check=True)
-    seconds, after = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    print(f"| `report --last 1m` on their {gib:.2f} GiB | {seconds:.2f} s, and {cpu:.2f} s of CPU | 1 |")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def many_requests(folder: str) -> None:

@@ -14,6 +14,8 @@ use crate::{Capture, Error, Process, Sink, Summary};
 const LEAD_NS: u64 = 100_000_000_000_000_000;
 /// A process that records writes at least four times a second. One that has been silent for so long holds no other back.
 const SILENT_NS: u64 = 1_000_000_000;
+/// So much of one capture is read at a time, while its requests are in the CPU's cache.
+const TURN_NS: u64 = 500_000_000;
 /// Requests that never end must not take all memory.
 const MAX_REQUESTS: usize = 50_000;
 
@@ -55,6 +57,9 @@ impl Follower {
             let at = reader.now();
             if at < now && reader.has_more(at < silent_before) {
                 reader.advance(sink, &mut summary);
+                while reader.now() < now.min(at + TURN_NS) && reader.has_more(false) {
+                    reader.advance(sink, &mut summary);
+                }
                 sink.checkpoint(at.min(silent_before))?;
             } else {
                 unread.swap_remove(turn);

@@ -42,7 +42,7 @@ pub(super) struct Evidence {
 impl Evidence {
     /// The verdict, and whether it reaches the limit.
     pub(super) fn judge(&self, fail_over: Option<f64>) -> (Verdict, bool) {
-        let Some([_, high]) = self.own.bounds else { return (Verdict::TooFew, false) };
+        let Some([low, high]) = self.own.bounds else { return (Verdict::TooFew, false) };
         let least_change = fail_over.unwrap_or(LEAST_CHANGE).min(LEAST_CHANGE);
         let matters = |change: f64| self.share * change.abs() >= LEAST_EFFECT;
         let verdict = if !reaches(self.own, least_change) {
@@ -62,7 +62,8 @@ impl Evidence {
         } else {
             Verdict::Faster
         };
-        (verdict, verdict == Verdict::Slower && fail_over.is_some_and(|limit| reaches(self.own, limit)))
+        let is_over = |limit: f64| reaches(self.own, limit) && low >= limit / 2.0;
+        (verdict, verdict == Verdict::Slower && fail_over.is_some_and(is_over))
     }
 }
 
@@ -72,8 +73,19 @@ fn reaches(shift: Shift, size: f64) -> bool {
     is_beyond_noise && (100.0 * shift.change.abs()).round() / 100.0 >= size
 }
 
-/// The typical values' shift, unless the fastest values show a large one that noise hides in them.
+/// The shift of the typical values, unless noise blurs it and the fastest values are steadier.
 pub(super) fn clearer(typical: Shift, fastest: Option<Shift>) -> Shift {
-    let is_large = |shift: &Shift| reaches(*shift, DOUBTFUL_CHANGE);
-    fastest.filter(|fastest| is_large(fastest) && !is_large(&typical)).unwrap_or(typical)
+    let Some(fastest) = fastest else { return typical };
+    let (Some([low, high]), Some([fast_low, fast_high])) = (typical.bounds, fastest.bounds) else { return typical };
+    let is_settled = low >= DOUBTFUL_CHANGE || high <= -DOUBTFUL_CHANGE;
+    if is_settled || fast_high - fast_low >= high - low {
+        typical
+    } else if reaches(fastest, DOUBTFUL_CHANGE) {
+        fastest
+    } else if reaches(typical, DOUBTFUL_CHANGE) {
+        // Only the slower values have changed, and unevenly, as they do through noise.
+        Shift { bounds: Some([low.min(fast_low), high.max(fast_high)]), ..typical }
+    } else {
+        typical
+    }
 }
