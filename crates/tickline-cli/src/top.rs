@@ -166,7 +166,9 @@ impl View {
             if area.width >= WIDE { Layout::horizontal(halves).spacing(2) } else { Layout::vertical(halves) }
                 .areas(details);
         draw_shares(frame, phases, &format!("Phases of {}", text(&process.name)), &process.phases);
-        draw_shares(frame, functions, "Hottest functions", &process.functions);
+        let title =
+            if process.functions.is_empty() { "No stacks; try TICKLINE_STACKS=all" } else { "Hottest functions" };
+        draw_shares(frame, functions, title, &process.functions);
 
         let mut lines: Vec<_> =
             self.findings.iter().zip(1..).map(|(it, place)| Line::from(format!("{place}. {}", text(it)))).collect();

@@ -9,6 +9,8 @@ use jiff::{Timestamp, tz::Offset};
 use tickline_timeline::{Interval, Timeline};
 
 const DAY_NS: u64 = 86_400_000_000_000;
+/// A time of day so soon after the recording's end does not mean the day before.
+const PAST_THE_END_NS: u64 = 3_600_000_000_000;
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub(crate) struct Window {
@@ -75,13 +77,13 @@ impl Window {
         let last_before = |at: u64, of_day: u64| at.saturating_sub((at + DAY_NS - of_day) % DAY_NS);
         let start = match (self.last, self.from) {
             (Some(last), _) => end_ns.saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)),
-            (_, Some(Moment::OfDay(ns))) => last_before(end_ns, ns),
+            (_, Some(Moment::OfDay(ns))) => last_before(end_ns + PAST_THE_END_NS, ns),
             (_, Some(Moment::Unix(ns))) => ns,
             _ => 0,
         };
         let end = match self.to {
             Some(Moment::OfDay(ns)) if start > 0 => last_before(start + DAY_NS, ns),
-            Some(Moment::OfDay(ns)) => last_before(end_ns + DAY_NS / 2, ns),
+            Some(Moment::OfDay(ns)) => last_before(end_ns + PAST_THE_END_NS, ns),
             Some(Moment::Unix(ns)) => ns,
             _ => u64::MAX,
         };

@@ -89,7 +89,11 @@ impl Overview {
 
 /// The largest first, each as a share of all.
 fn shares(amounts: impl Iterator<Item = (String, u64)>) -> Vec<(String, f64)> {
-    let mut amounts: Vec<_> = amounts.collect();
+    let mut by_name = BTreeMap::<String, u64>::new();
+    for (name, amount) in amounts {
+        *by_name.entry(name).or_default() += amount;
+    }
+    let mut amounts = Vec::from_iter(by_name);
     amounts.sort_by_key(|&(_, amount)| std::cmp::Reverse(amount));
     let total = amounts.iter().map(|&(_, amount)| amount).sum::<u64>().max(1) as f64;
     amounts.into_iter().take(MAX_LISTED).map(|(name, amount)| (name, amount as f64 / total)).collect()

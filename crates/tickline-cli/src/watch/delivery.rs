@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tickline_files::Folder;
 use tickline_format::IncidentKind;
@@ -85,7 +85,10 @@ impl Courier {
         let (mut deadline, mut has_resumed) = (None, false);
         loop {
             match inbox.recv_timeout(PERIOD) {
-                Ok(event) => self.waiting.extend([event].into_iter().chain(inbox.try_iter())),
+                Ok(event) => {
+                    self.waiting.extend([event].into_iter().chain(inbox.try_iter()));
+                    self.waiting.retain(is_still_there);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     let is_idle = self.waiting.is_empty() && self.jobs.values().all(|job| job.running.is_none());
@@ -135,16 +138,13 @@ impl Courier {
         let process = event.capture.header.origin.monotonic_ns;
         let covers = |(kind, time, other): &(Option<IncidentKind>, Range<u64>, u64)| {
             let is_near = time.start <= event.time.end + TOGETHER_NS && event.time.start <= time.end + TOGETHER_NS;
-            *kind == event.kind && *other != process && is_near
+            *kind == event.kind && *other != process && is_near && event.time.end <= time.end + evidence::AFTER_NS
         };
-        if !self.recent.iter().any(covers) && !self.jobs.contains_key(&name) && event.capture.path.exists() {
+        if !self.recent.iter().any(covers) && !self.jobs.contains_key(&name) && is_still_there(event) {
             let partial = pending.path().join(format!("{name}{PARTIAL}"));
             let _ = std::fs::remove_dir_all(&partial);
             let folder = Arc::new(pending.make_child(&format!("{name}{PARTIAL}"))?);
-            // What there is of it is still worth having.
-            if let Err(error) = evidence::collect(event, &self.directory, &folder) {
-                folder.info(evidence::SUMMARY_FILE).context(format!("{error:#}"))?;
-            }
+            evidence::collect(event, &self.directory, &folder)?;
             std::fs::rename(partial, pending.path().join(&name))?;
             self.jobs.insert(name.clone(), Job::new());
             self.recent.truncate(REMEMBERED_EVENTS - 1);
@@ -199,6 +199,15 @@ impl Job {
         *self = Self { running: None, due: Instant::now() + self.pause, pause: (2 * self.pause).min(PAUSES.end) };
         false
     }
+}
+
+/// Warns if the disk budget has taken it.
+fn is_still_there(event: &Event) -> bool {
+    let exists = event.capture.path.exists();
+    if !exists {
+        note(format_args!("warning: {} was deleted before it could be delivered", event.capture.path.display()));
+    }
+    exists
 }
 
 /// It has a process group of its own, so that all of it can be ended.

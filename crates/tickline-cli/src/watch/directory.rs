@@ -116,9 +116,9 @@ impl Directory {
         Some(None)
     }
 
-    /// Has `monitor` give up on the captures whose processes have died.
-    pub(super) fn find_deaths(&self, monitor: &mut Monitor) -> Vec<Event> {
-        let mut silent = monitor.silent_since(now_ns().saturating_sub(SILENT_NS));
+    /// Has `monitor` give up on the captures whose processes have died. The last round cannot wait for a silence.
+    pub(super) fn find_deaths(&self, monitor: &mut Monitor, is_last: bool) -> Vec<Event> {
+        let mut silent = monitor.silent_since(if is_last { u64::MAX } else { now_ns().saturating_sub(SILENT_NS) });
         silent.retain(|path| self.is_dead(path));
         for path in &silent {
             monitor.give_up(path);

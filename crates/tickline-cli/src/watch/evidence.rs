@@ -14,18 +14,28 @@ use super::directory::Event;
 use crate::input::find;
 use crate::window::{Window, now_ns, spell};
 
-pub(super) const SUMMARY_FILE: &str = "summary.txt";
+const SUMMARY_FILE: &str = "summary.txt";
 
 /// The findings are about so long before the event, which also shows what is usual, and so long after it.
 const BEFORE_NS: u64 = 10_000_000_000;
-const AFTER_NS: u64 = 2_000_000_000;
+pub(super) const AFTER_NS: u64 = 2_000_000_000;
 /// Of each process. A segment has a mebibyte at most.
 const MAX_SEGMENTS: usize = 4;
 const TRACE_BYTES: u64 = 8 << 20;
 const MAX_FINDINGS: usize = 3;
 
-/// `directory` is the output directory, and `folder` is new.
+/// `directory` is the output directory, and `folder` is new. It fails only if it can write nothing.
 pub(super) fn collect(event: &Event, directory: &Path, folder: &Arc<Folder>) -> Result<()> {
+    let mut summary = folder.create_file(SUMMARY_FILE)?;
+    writeln!(summary, "{}", printable(&title(event)))?;
+    // What there is of it is still worth having.
+    if let Err(error) = add_recordings(event, directory, folder, &mut summary) {
+        writeln!(summary, "The evidence is incomplete: {}", printable(&format!("{error:#}")))?;
+    }
+    Ok(())
+}
+
+fn add_recordings(event: &Event, directory: &Path, folder: &Arc<Folder>, summary: &mut impl Write) -> Result<()> {
     let time = event.time.start.saturating_sub(BEFORE_NS)..event.time.end + AFTER_NS;
     let since = Window::of_last(Duration::from_nanos(now_ns().saturating_sub(time.start)));
     let mut captures = find(directory, since).unwrap_or_default();
@@ -59,17 +69,16 @@ pub(super) fn collect(event: &Event, directory: &Path, folder: &Arc<Folder>) -> 
     let [start, end] = [time.start, time.end].map(|at| at.saturating_sub(timeline.base_ns));
     timeline.narrow(Interval { start, end });
     let report = Report::new(&timeline, Options::default(), drop)?;
-    folder.create_file(SUMMARY_FILE)?.write_all(summary(event, &report).as_bytes())?;
+    for (text, place) in report.headlines().take(MAX_FINDINGS).zip(1..) {
+        writeln!(summary, "{place}. {}", printable(text))?;
+    }
     let bounds = chrome::Bounds { bytes: TRACE_BYTES, memory: None, is_stopped: Arc::new(|| false) };
     chrome::write_around(copies, event.time.clone(), folder, &bounds)?;
     Ok(())
 }
 
-fn summary(event: &Event, report: &Report) -> String {
+fn title(event: &Event) -> String {
     let header = &event.capture.header;
     let what = event.capture.incident.as_ref().map_or("it died without ending its capture", |incident| &incident.cause);
-    let title =
-        format!("{} on {} (pid {}), at {}: {what}", header.label, header.host, header.pid, spell(event.time.end));
-    let findings = report.headlines().take(MAX_FINDINGS).zip(1..).map(|(text, place)| format!("{place}. {text}"));
-    [title].into_iter().chain(findings).map(|line| printable(&line).into_owned() + "\n").collect()
+    format!("{} on {} (pid {}), at {}: {what}", header.label, header.host, header.pid, spell(event.time.end))
 }

@@ -84,7 +84,7 @@ impl Watch {
             let is_last = must_stop.load(Relaxed);
             let mut events = directory.scan(&mut monitor);
             warn(&monitor.poll(now_ns())?);
-            events.extend(directory.find_deaths(&mut monitor));
+            events.extend(directory.find_deaths(&mut monitor, is_last));
             for event in events {
                 if event.is_new {
                     metrics.count_incident(event.kind);

@@ -239,6 +239,20 @@ fn one_hang_of_two_ranks_and_one_kill_are_each_delivered_once_with_every_process
 }
 
 #[test]
+fn a_death_just_before_the_pod_ends_is_delivered() {
+    let program = Program::new(serve);
+    let watch = Watch::start(program.home.path(), &["--on-incident", COPY]);
+    let mut running = program.start(&[ON]);
+    running.tell("");
+    watch.await_sum("tickline_step_duration_seconds_count", 10.0);
+    running.signal(libc::SIGKILL);
+    running.finish();
+    watch.running.signal(libc::SIGTERM);
+    watch.running.finish().succeeded();
+    assert_eq!(delivered(&program).len(), 1);
+}
+
+#[test]
 fn delivery_is_retried_outlasts_a_restart_and_goes_past_a_command_that_hangs() {
     let program = Program::new(serve);
     let mut running = program.start(&[ON]);

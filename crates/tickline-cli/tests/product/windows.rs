@@ -43,6 +43,9 @@ fn a_window_is_given_by_its_length_by_times_of_day_or_with_a_date() {
         serde_json::from_str(&tickline(home.path(), &["diff", ".", ".", "--last", "19500ms", "--json"]).stdout)
             .unwrap();
     assert_eq!(diff["spans"][0]["after"]["count"], 20);
+    assert!(
+        tickline(home.path(), &["report", "--from", "08:05:10"]).stderr.contains("nothing was recorded in that time")
+    );
     let refusal = tickline(home.path(), &["report", "--from", "03:00", "--to", "04:00"]).stderr;
     assert!(refusal.contains("from 2027-01-15T08:00:00Z to 2027-01-15T08:04:59Z"), "{refusal}");
 }

@@ -31,6 +31,8 @@ pub(super) struct SlowReplica<'a> {
     others: Vec<&'a Kind>,
     /// The median of its steps' times, over what the others take for the same work.
     ratio: f64,
+    /// The median share of the others' steps in which they waited for a core.
+    others_waited: f64,
 }
 
 /// A few of each one's items, so that all count alike.
@@ -69,7 +71,12 @@ pub(super) fn slow_replicas<'a>(known: &Known<'a>) -> Vec<SlowReplica<'a>> {
             let ratio = |step: &Step| Some(step.time.duration() as f64 / baseline.usual_ns(step.amount)?);
             let ratios: Vec<_> = kind.peers.steps().filter_map(ratio).collect();
             let ratio = (ratios.len() >= MIN_STEPS).then(|| median(ratios))??;
-            Some(SlowReplica { process, name, kind, others, ratio })
+            let waited = |&(process, kind): &(usize, &Kind)| {
+                let engine = &known.gathered.engines[process];
+                Some(engine.cpu_waits.within(engine.in_steps.time()?) / kind.total_ns.max(1.0))
+            };
+            let others_waited = median(fleet.iter().filter(|other| other.0 != process).filter_map(waited))?;
+            Some(SlowReplica { process, name, kind, others, ratio, others_waited })
         };
         let replicas: Vec<_> = fleet.iter().filter_map(compare).collect();
         // Few replicas do not tell what they differ by as a rule.
@@ -95,7 +102,9 @@ impl SlowReplica<'_> {
             return None;
         }
         let waited = engine.cpu_waits.within(time);
-        let cause = if 2.0 * waited > total { starvation(self.process, time, waited, known) } else { Cause::Slowdown };
+        let waited_more = waited - self.others_waited * self.kind.total_ns;
+        let cause =
+            if 2.0 * waited_more > total { starvation(self.process, time, waited, known) } else { Cause::Slowdown };
         let diagnosis = Diagnosis::new(&[&self.subject()], known.samples).filter(|_| cause == Cause::Slowdown);
         let grown =
             grown_span(&Typical::of(&steps_of(&self.others)), &Typical::of(&own), [usual, took - usual], self.name);

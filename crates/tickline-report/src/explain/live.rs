@@ -33,6 +33,8 @@ pub(crate) struct LiveCauses {
     /// By name, the start of the current slowdown and how much of its excess has been given.
     slowdowns: BTreeMap<NameId, (u64, f64)>,
     waiting: VecDeque<Slow>,
+    /// The thread of the latest step, and its waits.
+    thread: u32,
     waited_for_gil: Series,
     gaps: Gaps,
     last_end: Option<u64>,
@@ -51,6 +53,7 @@ pub(crate) struct LiveCauses {
 
 impl LiveCauses {
     pub(crate) fn add_step(&mut self, step: &Step) {
+        self.thread = step.thread;
         self.add_gap(step);
         self.engine.cpu_waits.add_step(step);
         self.stretch.1 += step.time.duration() as f64;
@@ -97,7 +100,7 @@ impl LiveCauses {
     }
 
     pub(crate) fn add_thread_state(&mut self, tid: u32, state: ThreadState, time: Interval) {
-        if state == ThreadState::Gil && self.waiting.back().is_none_or(|slow| slow.step.thread == tid) {
+        if state == ThreadState::Gil && tid == self.thread {
             self.waited_for_gil.add(time, time.duration() as f64);
         }
     }
