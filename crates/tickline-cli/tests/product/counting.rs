@@ -184,7 +184,8 @@ fn every_command_counts_alike() {
     assert_eq!(csv_column(&requests, "first_token_latency(ms)"), ["40.000000", "", ""]);
 
     run("report --html page.html");
-    assert!(fs::read_to_string(home.path().join("page.html")).unwrap().contains(r#""waterfall":{"of":1,"#));
+    let page = fs::read_to_string(home.path().join("page.html")).unwrap();
+    assert!(page.contains(r#""counts":{"all":3,"#), "{:?}", page.split(r#""counts":"#).nth(1).map(|it| &it[..80]));
     run("export --format parquet");
 }
 

@@ -79,7 +79,9 @@ fn more_threads_than_the_budget_has_blocks_are_dropped_and_counted() {
     let program = Program::new(|_| {
         let all_alive = Barrier::new(200);
         std::thread::scope(|scope| {
-            (0..200).for_each(|_| drop(scope.spawn(|| (drop(span!("work")), all_alive.wait()))))
+            // Only a join waits until a thread has given its ring back.
+            let threads = Vec::from_iter((0..200).map(|_| scope.spawn(|| (drop(span!("work")), all_alive.wait()))));
+            threads.into_iter().for_each(|thread| _ = thread.join());
         });
     });
     let trace = program.run(&[ON, ("TICKLINE_MAX_MEMORY", "1MiB")]).trace();

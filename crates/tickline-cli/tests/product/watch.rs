@@ -70,7 +70,7 @@ fn serve(_: &str) {
         for _ in 0..10 {
             let step = step!("decode", number);
             step.requests([request.in_decode(1)]);
-            let _span = span!("forward", padding = String::from_iter((0..300).map(|_| fastrand::alphanumeric())));
+            let _span = span!("forward", padding = String::from_iter((0..600).map(|_| fastrand::alphanumeric())));
             sleep_ms(if line == "hang" { 600_000 } else { 1 });
             request.tokens(1);
             number += 1;
@@ -102,7 +102,7 @@ const COPY: &str =
 fn it_follows_rolls_restarts_and_kills_and_counts_each_request_once() {
     let program = Program::new(serve);
     let watch = Watch::start(program.home.path(), &["--textfile", "metrics.prom"]);
-    let settings = [ON, ("TICKLINE_MAX_DISK", "512KiB"), ("TICKLINE_RECLAIM", "1"), ("TICKLINE_JSON", "0")];
+    let settings = [ON, ("TICKLINE_MAX_DISK", "1MiB"), ("TICKLINE_RECLAIM", "1"), ("TICKLINE_JSON", "0")];
     for round in 1..=3 {
         let mut running = program.start(&settings);
         (0..100).for_each(|index| _ = running.tell(if index % 10 == 0 { "fail" } else { "" }));
