@@ -17,6 +17,8 @@ OPTIONS = f"""--model-path {MODEL} --device cpu --attention-backend torch_native
     --grammar-backend none --load-format dummy --context-length 1024 --max-total-tokens 2048 --max-running-requests 32
     --schedule-conservativeness 0.1 --skip-server-warmup"""
 SERVE = [PROGRAMS / "sglang", "serve", "--json-model-override-args", json.dumps(SHAPE), *OPTIONS.split()]
+# Several clients would ask at the same moment, and wait in the kernel for the API server, where no hook sees them.
+ONE_AT_A_TIME = ("--concurrency=1", "--requests=10")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
 
 def test_the_report_agrees_with_a_client(server: Server) -> None:
     with server.capture() as recording:
-        client = server.measure()
+        client = server.measure(*ONE_AT_A_TIME)
         assert server.is_up()
     recording.assert_agrees_with(client)
     assert recording.labels()[:3] == ["api server", "detokenizer", "scheduler rank 0"]
@@ -70,7 +72,7 @@ def test_without_overlap_and_with_larger_chunks(tmp_path: Path) -> None:
     with serving(
         tmp_path, COMMAND, "run", "--", *SERVE, "--disable-overlap-schedule", "--stream-interval", 4
     ) as server:
-        client = server.measure()
+        client = server.measure(*ONE_AT_A_TIME)
         recording = server.stop(like_ctrl_c=True)
     recording.assert_agrees_with(client)
     assert recording.report["serving"]["median_tokens_per_chunk"] == 4

@@ -49,6 +49,7 @@ def finish_process_trees(pids: Iterable[int], with_roots: bool = True) -> None:
 
 def kill_process_tree(call: Call) -> Handling:
     """vLLM and SGLang each have a function of this name."""
-    pid, *_ = call.arguments.values()
-    finish_process_trees([pid or os.getpid()], with_roots=bool(pid) and call.arguments.get("include_parent", True))
+    arguments = call.arguments
+    pid = arguments["parent_pid" if "parent_pid" in arguments else "pid"]
+    finish_process_trees([pid or os.getpid()], with_roots=bool(pid) and arguments.get("include_parent", True))
     yield

@@ -30,6 +30,14 @@ def _has_lane(request: Any) -> bool:
     return request.sampling_params.n == 1 and not is_health_check(request.rid)
 
 
+def _is_first_rank() -> bool:
+    """Of those that run the same requests. If all counted the tokens, one that lagged would pass for another request."""
+    from sglang.srt.runtime_context import get_parallel
+
+    ranks = get_parallel()
+    return not (ranks.attn_tp_rank or ranks.attn_cp_rank or ranks.pp_rank)
+
+
 def start(call: Call) -> Handling:
     global _steps
     arguments = call.arguments
@@ -109,7 +117,7 @@ def wait(call: Call) -> Handling:
     else:
         request.arrived(len(added.origin_input_ids))
         request.state("WAITING")
-        if not added.stream:
+        if not added.stream and _is_first_rank():
             _unstreamed[added.rid] = request
     yield
 
