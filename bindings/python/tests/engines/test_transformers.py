@@ -100,7 +100,7 @@ def check_for_nan():
         [value != value for value in range(1000)]
 
 def export_metrics():
-    sum(range(30_000_000))
+    sum(range(55_000_000))
 
 def compile_kernel():
     import torch
