@@ -73,7 +73,7 @@ impl Row {
             [Some(before), Some(after)] => {
                 let (runs, baseline) = ([&before.values, &after.values], before.values.baseline());
                 let (values, is_like_for_like) = Values::comparable(runs, &baseline, true);
-                let own = clearer(Shift::of_typical(&values)?, Shift::of_fastest(&values));
+                let own = clearer(Shift::of_typical(&values)?, Shift::of_fastest(Values::by_work(runs)));
                 let with_waits = Shift::of_typical(&Values::comparable(runs, &baseline, false).0)?;
                 let evidence = Evidence { own, with_waits, is_like_for_like, share: share(0)? };
                 (evidence.judge(fail_over), Some(own), evidence.share * own.change)

@@ -16,8 +16,8 @@ const BLOCKS: usize = 10;
 const TRIMMED: f64 = 0.2;
 /// In standard deviations: about 99.7% of intervals hold the true change.
 const CERTAINTY: f64 = 3.0;
-/// The share of the values that count as the fastest.
-const FASTEST: f64 = 0.05;
+/// A trial takes the fastest of at least so many values from each run.
+const PER_TRIAL: usize = 5;
 /// Noise slows work down by this factor at most. Values that are further below the median did other work.
 const MAX_NOISE: f64 = 2.0;
 
@@ -30,20 +30,25 @@ pub(super) struct Shift {
 }
 
 impl Shift {
+    /// `classes` has both runs' values for each amount of work. The sign test bounds the median of the trials.
+    pub(super) fn of_fastest(classes: impl Iterator<Item = [Vec<f64>; 2]>) -> Option<Self> {
+        let changes = sorted(classes.flat_map(|class| fastest_changes(&class)));
+        let trials = changes.len() as f64;
+        Self::of_changes(&changes, trials / 2.0 - CERTAINTY * trials.sqrt() / 2.0)
+    }
+
     pub(super) fn of_typical(values: &[Vec<f64>; 2]) -> Option<Self> {
-        Self::between(values.each_ref().map(|values| block_levels(values).collect()))
-    }
-
-    pub(super) fn of_fastest([before, after]: &[Vec<f64>; 2]) -> Option<Self> {
-        Self::between([fastest_levels(before)?, fastest_levels(after)?])
-    }
-
-    fn between([before, after]: [Vec<f64>; 2]) -> Option<Self> {
+        let [before, after] = &values.each_ref().map(|values| sorted(block_levels(values)));
         let changes = before.iter().flat_map(|before| after.iter().map(move |after| after / before - 1.0));
         let changes = sorted(changes);
         let pairs = changes.len() as f64;
         let rank = pairs / 2.0 - CERTAINTY * (pairs * (before.len() + after.len() + 1) as f64 / 12.0).sqrt();
-        let change = median(&changes)?;
+        Self::of_changes(&changes, rank)
+    }
+
+    /// `changes` are in order, and the bounds lie `rank` places from their ends.
+    fn of_changes(changes: &[f64], rank: f64) -> Option<Self> {
+        let change = median(changes)?;
         let bounds = (rank >= 0.0).then(|| [changes[rank as usize], changes[changes.len() - 1 - rank as usize]]);
         Some(Self { change, bounds })
     }
@@ -60,13 +65,14 @@ fn block_levels(values: &[f64]) -> impl Iterator<Item = f64> {
     })
 }
 
-/// A low quantile of each of some samples that all span the whole run, since the machine may be quiet in only a part of it.
-fn fastest_levels(values: &[f64]) -> Option<Vec<f64>> {
-    let level = |first: usize| {
-        let sample = sorted(values.iter().skip(first).step_by(BLOCKS).copied());
-        let rank = (sample.len() as f64 * FASTEST) as usize;
-        sample.get(rank).copied().filter(|_| rank > 0)
+/// The change of the least value in each of some trials. Each spans the whole run, since the machine may be quiet in only a part of it.
+fn fastest_changes([before, after]: &[Vec<f64>; 2]) -> Vec<f64> {
+    let trials = (before.len().min(after.len()) / PER_TRIAL).min(BLOCKS);
+    let least = |values: &[f64], trial| values.iter().skip(trial).step_by(trials).copied().fold(f64::MAX, f64::min);
+    let [before_median, after_median] = [before, after].map(|values| median(&sorted(values.iter().copied())));
+    let change = |trial| {
+        let (before, after) = (least(before, trial), least(after, trial));
+        (MAX_NOISE * before >= before_median? && MAX_NOISE * after >= after_median?).then(|| after / before - 1.0)
     };
-    let levels = sorted((0..BLOCKS).map(level).collect::<Option<Vec<_>>>()?.into_iter());
-    (MAX_NOISE * median(&levels)? >= median(&sorted(values.iter().copied()))?).then_some(levels)
+    (0..trials).filter_map(change).collect()
 }

@@ -1,5 +1,7 @@
 //! The values of one span or metric over a run, with the work that each was for.
 
+use std::collections::BTreeMap;
+
 use tickline_judge::{Baseline, Work};
 
 /// Past this many, about half are dropped.
@@ -69,6 +71,18 @@ impl Values {
             baseline.learn(value.conditions.work, value.ns(true));
         }
         baseline
+    }
+
+    /// Both runs' values without their waits, for each amount of work.
+    pub(super) fn by_work(runs: [&Self; 2]) -> impl Iterator<Item = [Vec<f64>; 2]> {
+        let mut classes = BTreeMap::<_, [Vec<f64>; 2]>::new();
+        for (side, run) in runs.iter().enumerate() {
+            for value in &run.kept {
+                let Work { batch_size, prefill_tokens, decode_tokens } = value.conditions.work;
+                classes.entry([batch_size, prefill_tokens, decode_tokens]).or_default()[side].push(value.ns(true));
+            }
+        }
+        classes.into_values()
     }
 
     /// Both runs' values, on one scale. Batch sizes swing far more than any regression, so each value is divided by what its work
