@@ -8,6 +8,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 use tickline::{profile_span, span};
+use tokenizers::{DecodeOptions, EncodeOptions};
 
 use crate::model::{Input, Model, Tokenizer};
 
@@ -19,7 +20,7 @@ pub fn load() -> Result<(Arc<dyn Tokenizer>, Box<dyn Model>)> {
         repository.download_file().filename(name).send().with_context(|| format!("cannot download {name}"))
     };
     let config = serde_json::from_slice::<LlamaConfig>(&std::fs::read(file("config.json")?)?)?.into_config(false);
-    let tokenizer = tokenizers::Tokenizer::from_file(file("tokenizer.json")?).map_err(Error::msg)?;
+    let tokenizer = tokenizers::from_file(file("tokenizer.json")?).map_err(Error::msg)?;
     let weights =
         VarBuilder::from_buffered_safetensors(std::fs::read(file("model.safetensors")?)?, DType::F32, &Device::Cpu)?;
     let model = SmolLm {
@@ -35,11 +36,12 @@ struct Vocabulary(tokenizers::Tokenizer);
 
 impl Tokenizer for Vocabulary {
     fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode(text, true).map_err(Error::msg)?.get_ids().to_vec())
+        let encodings = self.0.encode(text, &EncodeOptions::default()).wait().map_err(Error::msg)?;
+        Ok(encodings[0].ids().to_vec())
     }
 
     fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.0.decode(tokens, true).map_err(Error::msg)
+        self.0.decode(tokens, &DecodeOptions::default()).map_err(Error::msg)
     }
 }
 
