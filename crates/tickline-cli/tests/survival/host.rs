@@ -24,11 +24,12 @@ fn a_daemon_that_closes_its_descriptors_keeps_the_files_that_it_opens_next() {
         }
         drop(span!("before"));
         tickline::flush();
-        for descriptor in 2..100 {
+        let names: Vec<_> = (0..20).map(|index| format!("data{index}")).collect();
+        // Where Tickline shares the table, it could take the lowest number first if that stayed free for long.
+        for descriptor in (2..100).rev() {
             // SAFETY: nothing in this program owns any of them, other than Tickline.
             unsafe { libc::close(descriptor) };
         }
-        let names: Vec<_> = (0..20).map(|index| format!("data{index}")).collect();
         let mut opened: Vec<_> = names.iter().map(|name| File::create(name).unwrap()).collect();
         assert_eq!(opened[0].as_raw_fd(), libc::STDERR_FILENO);
         for file in &mut opened {
