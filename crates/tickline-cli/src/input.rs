@@ -53,7 +53,7 @@ impl Input {
         let recorded = captures.iter().map(Capture::wall_ns).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let recorded = recorded.unwrap_or_default();
         let wanted = self.window.wall_ns(recorded.end);
-        captures.retain(|capture| capture.wall_ns().end >= wanted.start && capture.wall_ns().start <= wanted.end);
+        captures.retain(|capture| capture.touches(&wanted));
         let [first, last] = [recorded.start, recorded.end].map(spell);
         ensure!(
             !captures.is_empty(),

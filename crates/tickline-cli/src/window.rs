@@ -72,7 +72,7 @@ impl Window {
     }
 
     /// The part that is given by the clock, in Unix nanoseconds, for recordings that end at `end_ns`. A time of day is the
-    /// last such time before that, and `--to` the first after `--from`.
+    /// last such time up to `PAST_THE_END_NS` after that, and `--to` the first after `--from`.
     pub(crate) fn wall_ns(&self, end_ns: u64) -> Range<u64> {
         let last_before = |at: u64, of_day: u64| at.saturating_sub((at + DAY_NS - of_day) % DAY_NS);
         let start = match (self.last, self.from) {

@@ -61,7 +61,7 @@ struct Gathering {
 impl Overview {
     /// One for each capture that reaches into the timeline's window.
     pub fn of_each(timeline: &Timeline) -> Result<Vec<Self>, Error> {
-        let window = timeline.window.unwrap_or(Interval { start: 0, end: u64::MAX });
+        let window = timeline.window.unwrap_or(Interval::ALL);
         let processes = timeline.captures().map(|_| Totals::default()).collect();
         let mut sink = Gathering { window, names: Names::default(), steps: Steps::new(), processes };
         requests::walk(timeline, &mut sink, drop)?;

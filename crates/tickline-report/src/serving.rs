@@ -103,6 +103,12 @@ impl Metric {
             Self::Itl | Self::Jitter | Self::ChunkSize | Self::SequenceRate => None,
         }
     }
+
+    /// That value, or for ITL each of the request's gaps.
+    pub(crate) fn values(self, row: &RequestRow, latencies: Latencies) -> impl Iterator<Item = u64> {
+        let gaps = (self == Self::Itl).then(|| row.output.gaps());
+        self.of(latencies).into_iter().chain(gaps.into_iter().flatten())
+    }
 }
 
 pub(crate) const SERVER_SIDE: &str = "All figures are server-side: time in the network and the client is not in them.";

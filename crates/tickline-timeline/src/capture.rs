@@ -167,10 +167,19 @@ impl Capture {
         self.segments[1..].iter().rev().skip(count - 1).find_map(SegmentFile::began)
     }
 
+    /// How many of its segments began before a time in Unix nanoseconds.
+    fn begun_before(&self, wall_ns: u64) -> usize {
+        self.segments.partition_point(|segment| segment.began().is_none_or(|began| began < wall_ns))
+    }
+
+    /// Whether it ran during any part of a time in Unix nanoseconds.
+    pub fn touches(&self, wall_ns: &Range<u64>) -> bool {
+        self.wall_ns().end >= wall_ns.start && self.wall_ns().start <= wall_ns.end
+    }
+
     /// The segments that reach past a time in Unix nanoseconds, if any do.
     pub(crate) fn since(&self, wall_ns: u64) -> Option<Self> {
-        let has_begun = |segment: &SegmentFile| segment.began().is_none_or(|began| began < wall_ns);
-        let first = self.segments.partition_point(has_begun);
+        let first = self.begun_before(wall_ns);
         let is_at_edge = self.segments.get(first).and_then(SegmentFile::began) == Some(wall_ns);
         let first = if is_at_edge { first } else { first.saturating_sub(1) };
         let is_excerpt = self.is_excerpt || first > 0;
@@ -183,10 +192,8 @@ impl Capture {
 
     /// Keeps the segments that hold a time in Unix nanoseconds, and so many more on each side.
     pub fn narrow(&mut self, wall_ns: Range<u64>, beside: usize) {
-        let begun_by =
-            |at: u64| self.segments.partition_point(|segment| segment.began().is_none_or(|began| began < at));
-        let end = (begun_by(wall_ns.end) + beside).max(1).min(self.segments.len());
-        let first = begun_by(wall_ns.start).saturating_sub(1 + beside).min(end);
+        let end = (self.begun_before(wall_ns.end) + beside).max(1).min(self.segments.len());
+        let first = self.begun_before(wall_ns.start).saturating_sub(1 + beside).min(end);
         self.stops_early |= end < self.segments.len();
         self.is_excerpt |= first > 0;
         self.bytes = self.bytes / self.segments.len().max(1) as u64 * (end - first) as u64;

@@ -10,6 +10,9 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// All of time.
+    pub const ALL: Self = Self { start: 0, end: u64::MAX };
+
     /// One with no length.
     pub fn moment(at: u64) -> Self {
         Self { start: at, end: at }

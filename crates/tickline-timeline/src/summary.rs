@@ -20,15 +20,19 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub(crate) fn warn_once(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     /// Adds what the walk of another share found.
     pub fn merge(&mut self, other: Self) {
         for lost in other.lost {
             lost.add_to(&mut self.lost);
         }
         for warning in other.warnings {
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
+            self.warn_once(warning);
         }
         self.has_spoilt_requests |= other.has_spoilt_requests;
         self.requests_cut_off += other.requests_cut_off;

@@ -1,9 +1,20 @@
-"""What holds for every preset. An engine's tests import these, and give them a `server` in standby."""
+"""What holds for every preset. An engine's tests import these, and have its command in `SERVE`."""
 
-from servers import MODEL, Server, eventually, usage_of
+from collections.abc import Iterator
+
+import pytest
+from servers import MODEL, Server, eventually, serving, usage_of
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 CHAT = [{"role": "user", "content": "Count from one to a hundred."}]
+
+
+@pytest.fixture(scope="module")
+def server(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    """In standby, with nothing but a variable set. vLLM and SGLang overlap scheduling with the device, as on a GPU."""
+    with serving(tmp_path_factory.mktemp("server"), *request.module.SERVE, TICKLINE="standby") as server:
+        server.ask()
+        yield server
 
 
 def test_chats_and_answers_that_are_not_streamed_are_counted(server: Server) -> None:

@@ -20,6 +20,8 @@ import pytest
 from conftest import COMMAND, REPOSITORY, Trace
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Two layers load quickly, and these heads can be split between two ranks.
+SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 64}
 PROGRAMS = Path(sys.executable).parent
 PRETEND = Path(__file__).with_name("pretend")
 COUNTS = ("completed", "total_input_tokens", "total_output_tokens")

@@ -2,16 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from conftest import COMMAND
 from every_engine import *
-from servers import MODEL, PROGRAMS, Server, prompt_of, serving, usage_of
+from servers import MODEL, PROGRAMS, SHAPE, Server, prompt_of, serving, usage_of
 
-# Two layers load quickly, and these heads can be split between two ranks.
-SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 64}
 # The warm-up is a request that the server sends to itself, so no client would count it.
 OPTIONS = f"""--model-path {MODEL} --device cpu --attention-backend torch_native --sampling-backend pytorch
     --grammar-backend none --load-format dummy --context-length 1024 --max-total-tokens 2048 --max-running-requests 32
@@ -19,14 +16,6 @@ OPTIONS = f"""--model-path {MODEL} --device cpu --attention-backend torch_native
 SERVE = [PROGRAMS / "sglang", "serve", "--json-model-override-args", json.dumps(SHAPE), *OPTIONS.split()]
 # Several clients would ask at the same moment, and wait in the kernel for the API server, where no hook sees them.
 ONE_AT_A_TIME = ("--concurrency=1", "--requests=10")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    """With overlapped scheduling, which is the default, and with nothing but a variable set."""
-    with serving(tmp_path_factory.mktemp("sglang"), *SERVE, TICKLINE="standby") as server:
-        server.ask()
-        yield server
 
 
 def test_the_report_agrees_with_a_client(server: Server) -> None:

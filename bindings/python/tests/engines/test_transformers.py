@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,13 +14,6 @@ from servers import ENVIRONMENT, MODEL, PRODUCTION, PROGRAMS, Recording, Server,
 OPTIONS = """--continuous-batching --device cpu --dtype float32 --attn-implementation sdpa --cb-block-size 32
     --cb-num-blocks 14 --cb-max-batch-tokens 128 --max-model-len 256"""
 SERVE = [PROGRAMS / "transformers", "serve", MODEL, *OPTIONS.split()]
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    with serving(tmp_path_factory.mktemp("transformers"), *SERVE, TICKLINE="standby") as server:
-        server.ask()
-        yield server
 
 
 def test_the_report_agrees_with_a_client(server: Server) -> None:

@@ -4,16 +4,13 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from conftest import COMMAND
 from every_engine import *
-from servers import ENVIRONMENT, MODEL, PROGRAMS, Recording, Server, prompt_of, serving, usage_of
+from servers import ENVIRONMENT, MODEL, PROGRAMS, SHAPE, Recording, Server, prompt_of, serving, usage_of
 
-# Two layers load quickly, and these heads can be split between two ranks.
-SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 64}
 OPTIONS = """--dtype bfloat16 --load-format dummy --enforce-eager --max-model-len 1024 --max-num-batched-tokens 512
     --block-size 32 --kv-cache-memory-bytes 100000000 --num-gpu-blocks-override 64"""
 SERVE = [
@@ -39,14 +36,6 @@ def bench(server: Server) -> dict[str, float]:
 def assert_prefill_is_charged_to_its_own_step(recording: Recording, length: int) -> None:
     slowest = max(recording.steps(), key=lambda step: step["ms"])
     assert slowest["batch_type"] == "mixed" and slowest["scheduled_tokens"] > length
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    """With a GPU's defaults, which include asynchronous scheduling, and with nothing but a variable set."""
-    with serving(tmp_path_factory.mktemp("vllm"), *SERVE, TICKLINE="standby") as server:
-        server.ask()
-        yield server
 
 
 def test_the_report_agrees_with_vllms_benchmark(server: Server) -> None:

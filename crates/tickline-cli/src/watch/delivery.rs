@@ -82,7 +82,8 @@ struct Courier {
 
 impl Courier {
     fn run(mut self, inbox: &Receiver<Event>) {
-        let (mut deadline, mut has_resumed) = (None, false);
+        self.resume();
+        let mut deadline = None;
         loop {
             match inbox.recv_timeout(PERIOD) {
                 Ok(event) => {
@@ -97,9 +98,6 @@ impl Courier {
                     }
                     std::thread::sleep(PERIOD);
                 }
-            }
-            if !std::mem::replace(&mut has_resumed, true) {
-                self.resume();
             }
             if let Err(error) = self.prepare() {
                 let complaint =

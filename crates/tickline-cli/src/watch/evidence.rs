@@ -39,7 +39,7 @@ fn add_recordings(event: &Event, directory: &Path, folder: &Arc<Folder>, summary
     let time = event.time.start.saturating_sub(BEFORE_NS)..event.time.end + AFTER_NS;
     let since = Window::of_last(Duration::from_nanos(now_ns().saturating_sub(time.start)));
     let mut captures = find(directory, since).unwrap_or_default();
-    captures.retain(|capture| capture.wall_ns().end >= time.start && capture.wall_ns().start <= time.end);
+    captures.retain(|capture| capture.touches(&time));
     // The incident's own copy is still there when the capture has rolled on.
     captures.retain(|capture| capture.header.origin != event.capture.header.origin);
     captures.push(event.capture.clone());

@@ -75,7 +75,7 @@ impl OtherTraces {
     /// Returns the warnings.
     pub(crate) fn draw(mut self, job: &Job<'_>, sink: &mut impl Sink) -> Result<Vec<String>, Error> {
         let (mut builders, mappings) = self.lay_out(job)?;
-        let window = job.cut.as_ref().map_or(Interval { start: 0, end: u64::MAX }, Cut::window);
+        let window = job.cut.as_ref().map_or(Interval::ALL, Cut::window);
         let (captures, temporary) = (captures(job.timeline), std::env::temp_dir());
         let spools = self.traces.iter().map(|(trace, _)| (&trace.spool, trace.header.base_ns()));
         let (mut items, mut last) = (Merged::new(spools).map_err(failure(&temporary))?, 0);

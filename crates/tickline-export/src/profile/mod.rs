@@ -22,7 +22,7 @@ impl<'a> Profile<'a> {
     /// Counts cover all samples, but say only in which few seconds they fell. So a cut that `is_exact` takes the samples that
     /// were kept with their times instead.
     pub fn new(job: &Job<'a>, is_exact: bool) -> Self {
-        let window = job.cut.as_ref().map_or(Interval { start: 0, end: u64::MAX }, Cut::window);
+        let window = job.cut.as_ref().map_or(Interval::ALL, Cut::window);
         let mut counts = HashMap::<_, (u64, u64)>::default();
         job.timeline.walk_stacks(|samples| {
             if samples.is_summary != is_exact

@@ -31,16 +31,17 @@ pub(super) struct FunctionRow {
 /// The most grown first. `step_change` is how much longer steps take for the same work, where 0.1 is a tenth.
 pub(super) fn grown([before, after]: [&Profile; 2], step_change: f64) -> Vec<FunctionRow> {
     let total = |profile: &Profile| profile.functions.values().map(|(_, count)| *count as f64).sum::<f64>();
-    if total(before) == 0.0 {
+    let totals = [before, after].map(total);
+    if totals[0] == 0.0 {
         return Vec::new();
     }
-    let sample_ms = [before.step_ms / total(before), before.step_ms * (1.0 + step_change) / total(after)];
+    let sample_ms = [before.step_ms / totals[0], before.step_ms * (1.0 + step_change) / totals[1]];
     let row = |(name, (frame, count)): (&Arc<str>, &(Arc<Frame>, u64))| {
         let counts = [before.functions.get(name).map_or(0, |(_, count)| *count) as f64, *count as f64];
         let [before_ms, after_ms] = [0, 1].map(|side| counts[side] * sample_ms[side]);
         let variance =
-            |side: usize, all: f64| (counts[side] * (1.0 - counts[side] / all)).max(1.0) * sample_ms[side].powi(2);
-        let chance = CERTAINTY * (variance(0, total(before)) + variance(1, total(after))).sqrt();
+            |side: usize| (counts[side] * (1.0 - counts[side] / totals[side])).max(1.0) * sample_ms[side].powi(2);
+        let chance = CERTAINTY * (variance(0) + variance(1)).sqrt();
         (after_ms - before_ms >= chance.max(LEAST_SHARE * before.step_ms)).then(|| FunctionRow {
             function: name.to_string(),
             location: frame.location(),

@@ -167,12 +167,8 @@ impl RequestSink for Sampling<'_> {
         let Some(latencies) = self.report.latencies_of(&row) else { return };
         let conditions = self.conditions_of(row.time);
         for (values, metric) in self.metrics.iter_mut().zip(METRICS) {
-            if let Some(ns) = metric.of(latencies) {
+            for ns in metric.values(&row, latencies) {
                 values.add(ns, conditions);
-            } else if metric == Metric::Itl {
-                for gap in row.output.gaps() {
-                    values.add(gap, conditions);
-                }
             }
         }
     }

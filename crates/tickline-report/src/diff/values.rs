@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use tickline_judge::{Baseline, Work};
 
+use crate::explain::MAX_CLASSES;
+
 /// Past this many, about half are dropped.
 const MAX_KEPT: usize = 2048;
-const MAX_CLASSES: usize = 256;
 /// So many values of each run, or half of them, must be for work that the first run has done.
 const LEAST_IN_COMMON: usize = 50;
 const STRIDE: usize = 61;

@@ -2,6 +2,7 @@
 
 use tickline_timeline::{Interval, Sample};
 
+use super::finding::Cause;
 use crate::cpu_waits::CpuWaits;
 use crate::series::Series;
 use crate::steps::Step;
@@ -70,6 +71,11 @@ impl Engine {
     pub(super) fn cache_full_ns(&self, time: Interval) -> f64 {
         let open = self.cache_full_since.map_or(0, |since| time.end.saturating_sub(since.max(time.start)));
         self.with_full_cache.within(time) + open as f64
+    }
+
+    /// Why its steps waited for a core for `ns` of `time`.
+    pub(super) fn starvation(&self, time: Interval, ns: f64) -> Cause {
+        if self.cpu_waits.is_throttled(time, ns) { Cause::Throttled } else { Cause::Starved }
     }
 
     pub(super) fn has_steps(&self) -> bool {

@@ -6,10 +6,10 @@ use tickline_judge::Baseline;
 
 use super::Known;
 use super::finding::{Cause, Finding, command, count_of, millis};
-use super::judged::Kind;
+use super::judged::{Kind, MAX_CLASSES};
 use super::measures::median;
 use super::peers::Typical;
-use super::slowdowns::{grown_span, starvation, why};
+use super::slowdowns::{grown_span, why};
 use super::stacks::{Diagnosis, Subject};
 use crate::names::NameId;
 use crate::steps::Step;
@@ -22,7 +22,6 @@ const MIN_EXCESS_NS: f64 = 500e3;
 const MIN_STEPS: usize = 12;
 /// So many of the others' steps, and of their times with samples, stand for them all.
 const MAX_OTHERS: usize = 1024;
-const MAX_CLASSES: usize = 256;
 
 pub(super) struct SlowReplica<'a> {
     pub(super) process: usize,
@@ -62,6 +61,11 @@ pub(super) fn slow_replicas<'a>(known: &Known<'a>) -> Vec<SlowReplica<'a>> {
     }
     let mut slow = Vec::new();
     for ((_, name, _), fleet) in fleets.into_iter().filter(|(_, fleet)| fleet.len() > 1) {
+        let waited = |&(process, kind): &(usize, &Kind)| {
+            let engine = &known.gathered.engines[process];
+            Some((process, engine.cpu_waits.within(engine.in_steps.time()?) / kind.total_ns.max(1.0)))
+        };
+        let waits: Vec<_> = fleet.iter().filter_map(waited).collect();
         let compare = |&(process, kind): &(usize, &'a Kind)| {
             let others: Vec<_> = fleet.iter().filter(|other| other.0 != process).map(|other| other.1).collect();
             let mut baseline = Baseline::new(MAX_CLASSES);
@@ -71,11 +75,7 @@ pub(super) fn slow_replicas<'a>(known: &Known<'a>) -> Vec<SlowReplica<'a>> {
             let ratio = |step: &Step| Some(step.time.duration() as f64 / baseline.usual_ns(step.amount)?);
             let ratios: Vec<_> = kind.peers.steps().filter_map(ratio).collect();
             let ratio = (ratios.len() >= MIN_STEPS).then(|| median(ratios))??;
-            let waited = |&(process, kind): &(usize, &Kind)| {
-                let engine = &known.gathered.engines[process];
-                Some(engine.cpu_waits.within(engine.in_steps.time()?) / kind.total_ns.max(1.0))
-            };
-            let others_waited = median(fleet.iter().filter(|other| other.0 != process).filter_map(waited))?;
+            let others_waited = median(waits.iter().filter(|other| other.0 != process).map(|other| other.1))?;
             Some(SlowReplica { process, name, kind, others, ratio, others_waited })
         };
         let replicas: Vec<_> = fleet.iter().filter_map(compare).collect();
@@ -103,8 +103,7 @@ impl SlowReplica<'_> {
         }
         let waited = engine.cpu_waits.within(time);
         let waited_more = waited - self.others_waited * self.kind.total_ns;
-        let cause =
-            if 2.0 * waited_more > total { starvation(self.process, time, waited, known) } else { Cause::Slowdown };
+        let cause = if 2.0 * waited_more > total { engine.starvation(time, waited) } else { Cause::Slowdown };
         let diagnosis = Diagnosis::new(&[&self.subject()], known.samples).filter(|_| cause == Cause::Slowdown);
         let grown =
             grown_span(&Typical::of(&steps_of(&self.others)), &Typical::of(&own), [usual, took - usual], self.name);

@@ -14,7 +14,7 @@ use crate::steps::Step;
 
 /// Steps of further names and processes are not looked at.
 const MAX_KINDS: usize = 4096;
-const MAX_CLASSES: usize = 256;
+pub(crate) const MAX_CLASSES: usize = 256;
 /// So many of the slowest steps are kept whole. Each of the others is counted with one that was slow alike.
 const MAX_SLOW: usize = 2048;
 /// The most steps that wait until the judge knows their kind of work.

@@ -33,8 +33,7 @@ pub(crate) struct LiveCauses {
     /// By name, the start of the current slowdown and how much of its excess has been given.
     slowdowns: BTreeMap<NameId, (u64, f64)>,
     waiting: VecDeque<Slow>,
-    /// The thread of the latest step, and its waits.
-    thread: u32,
+    /// Of the thread that runs the steps.
     waited_for_gil: Series,
     gaps: Gaps,
     last_end: Option<u64>,
@@ -53,7 +52,7 @@ pub(crate) struct LiveCauses {
 
 impl LiveCauses {
     pub(crate) fn add_step(&mut self, step: &Step) {
-        self.thread = step.thread;
+        self.engine.thread = step.thread;
         self.add_gap(step);
         self.engine.cpu_waits.add_step(step);
         self.stretch.1 += step.time.duration() as f64;
@@ -100,7 +99,7 @@ impl LiveCauses {
     }
 
     pub(crate) fn add_thread_state(&mut self, tid: u32, state: ThreadState, time: Interval) {
-        if state == ThreadState::Gil && tid == self.thread {
+        if state == ThreadState::Gil && tid == self.engine.thread {
             self.waited_for_gil.add(time, time.duration() as f64);
         }
     }
@@ -125,11 +124,11 @@ impl LiveCauses {
         let due = now.saturating_sub(PATIENCE_NS);
         if due >= self.stretch.0 + STARVATION_NS {
             let (start, in_steps) = std::mem::replace(&mut self.stretch, (due, 0.0));
-            let (time, waits) = (Interval { start, end: due }, &self.engine.cpu_waits);
-            let ns = waits.within(time);
+            let time = Interval { start, end: due };
+            let ns = self.engine.cpu_waits.within(time);
             self.is_starved = ns > STARVED_SHARE * in_steps;
             if self.is_starved {
-                self.lost.push((if waits.is_throttled(time, ns) { Cause::Throttled } else { Cause::Starved }, ns));
+                self.lost.push((self.engine.starvation(time, ns), ns));
             }
         }
         while let Some(slow) = self.waiting.pop_front_if(|slow| slow.step.time.end <= due) {

@@ -25,6 +25,7 @@ use failures::Failures;
 pub(crate) use finding::{Cause, Finding};
 use hangs::Hangs;
 pub use hangs::stopped_first;
+pub(crate) use judged::MAX_CLASSES;
 use judged::{Judged, Slow};
 pub(crate) use live::LiveCauses;
 pub(crate) use measures::Reservoir;

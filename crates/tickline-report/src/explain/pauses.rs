@@ -19,9 +19,8 @@ use crate::steps::Step;
 const MAX_PAUSES: usize = 50_000;
 /// Only so many of the longest are looked into. The others go with the longest that has their span.
 const MAX_DIAGNOSED: usize = 1024;
-/// Requests must have waited for so long in a gap, and for this share of a step.
+/// Requests must have waited for so long in a gap, and for as long as a step takes.
 pub(super) const MIN_WAIT_NS: u64 = 20_000_000;
-const MIN_STEPS: f64 = 1.0;
 /// A shorter span does not explain a gap.
 const MIN_SPAN_NS: u64 = 5_000_000;
 
@@ -158,8 +157,8 @@ impl Pauses {
                     .is_some_and(|it| it.window.thread == gap.window.thread && lies_in(gap.waited(), it.window.time))
             };
             let is_long = |pause: &Pause| {
-                let least = pause.gap.as_ref().map_or(0.0, |gap| MIN_STEPS * gap.step_ns as f64);
-                pause.excess_ns() >= least.max(MIN_WAIT_NS as f64)
+                let least = pause.gap.as_ref().map_or(0, |gap| gap.step_ns);
+                pause.excess_ns() >= least.max(MIN_WAIT_NS) as f64
             };
             pauses.extend(process.slow_gaps.iter().filter(|gap| is_long(gap) && !is_blocked_loop(gap)));
             pauses.extend(&loops);

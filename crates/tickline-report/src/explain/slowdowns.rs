@@ -65,8 +65,7 @@ impl Episode<'_> {
         let earlier = Interval { start: 0, end: self.time.start };
         let usual_wait = engine.cpu_waits.within(earlier) / engine.in_steps.within(earlier).max(1.0) * usual_ns;
         let waited = engine.cpu_waits.within(self.time) - usual_wait;
-        let cause =
-            if 2.0 * waited > excess { starvation(self.process, self.time, waited, known) } else { Cause::Slowdown };
+        let cause = if 2.0 * waited > excess { engine.starvation(self.time, waited) } else { Cause::Slowdown };
         let diagnosis = Diagnosis::new(&[&self.subject()], known.samples).filter(|_| cause == Cause::Slowdown);
 
         let why = why(cause, diagnosis.as_ref(), grown, labels);
@@ -133,10 +132,6 @@ pub(super) fn why(
     }
 }
 
-pub(super) fn starvation(process: usize, time: Interval, ns: f64, known: &Known<'_>) -> Cause {
-    if known.gathered.engines[process].cpu_waits.is_throttled(time, ns) { Cause::Throttled } else { Cause::Starved }
-}
-
 fn starved_words(cause: Cause) -> &'static str {
     match cause {
         Cause::Throttled => "were throttled by the CPU limit of their cgroup, which in a pod is `limits.cpu`",
@@ -174,7 +169,7 @@ pub(super) fn starved(known @ Known { labels, .. }: &Known<'_>) -> Vec<(usize, F
         if waited < MIN_STARVED_NS || 8 * busy.iter().filter(is_starved).count() < 7 * busy.len() {
             return None;
         }
-        let cause = starvation(process, time, waited, known);
+        let cause = engine.starvation(time, waited);
         let text = format!(
             "From {} on, the steps{} lost {:.0}% of their time, {} of {} each. They {}.",
             labels.clock(time.start),

@@ -47,7 +47,7 @@ pub fn html_page(
     let findings = report.findings.iter().zip(&charts.waterfall.named).map(|(it, &request)| finding(it, request));
     let processes: Vec<_> = timeline.captures().map(|(_, process)| &process.name).collect();
     let tables = json!({"report": tables(report, &labels), "scaling": scaling, "processes": processes});
-    let window = timeline.window.unwrap_or(Interval { start: 0, end: u64::MAX });
+    let window = timeline.window.unwrap_or(Interval::ALL);
     let range_s = [window.start, window.end].map(|at| seconds(at.min(timeline.end())));
     let data = json!({
         // Apart from the tables, so that long ones cost the findings nothing.

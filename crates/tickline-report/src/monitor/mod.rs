@@ -15,6 +15,7 @@ use tickline_timeline::{Capture, Error, Follower, Interval, Outcome, Process, Sa
 use crate::explain::{Cause, LiveCauses};
 use crate::names::{Names, Nature};
 use crate::requests::{self, RequestRow, RequestSink, Requests};
+use crate::serving::Metric;
 use crate::steps::Steps;
 
 /// A process that lives and has written nothing for so long is stopped, or its disk is.
@@ -183,16 +184,16 @@ impl RequestSink for Counting {
             metrics.output_tokens.inc_by(row.output_tokens());
         }
         let Some(latencies) = row.latencies() else { return };
-        let once = [
-            (&metrics.ttft, latencies.ttft_ns),
-            (&metrics.queue, latencies.queue_ns),
-            (&metrics.e2el, Some(latencies.e2el_ns)),
+        let histograms = [
+            (Metric::Ttft, &metrics.ttft),
+            (Metric::Queue, &metrics.queue),
+            (Metric::E2el, &metrics.e2el),
+            (Metric::Itl, &metrics.itl),
         ];
-        for (histogram, ns) in once.into_iter().filter_map(|(histogram, ns)| Some((histogram, ns?))) {
-            histogram.observe(seconds(ns));
-        }
-        for gap in row.output.gaps() {
-            metrics.itl.observe(seconds(gap));
+        for (metric, histogram) in histograms {
+            for ns in metric.values(&row, latencies) {
+                histogram.observe(seconds(ns));
+            }
         }
     }
 }

@@ -6,8 +6,6 @@ use tickline_timeline::{Error, Interval, Process, Sample, Served, Sink, Slice, S
 use super::gather::Requests;
 use super::row::RequestRow;
 
-const ALL_TIME: Interval = Interval { start: 0, end: u64::MAX };
-
 /// A sink that is given slices, samples and checkpoints as usual, and a row for each request.
 pub(crate) trait RequestSink: Sink {
     /// Whether it looks at each chunk of the output, which takes most of a request's memory.
@@ -25,14 +23,14 @@ pub(crate) fn walk<S: RequestSink>(
 ) -> Result<Summary, Error> {
     let requests = &mut Requests::keeping_chunks(Some(timeline), S::NEEDS_CHUNKS);
     let mut summary =
-        timeline.walk(&mut Joining { sink, requests, window: timeline.window.unwrap_or(ALL_TIME) }, progress)?;
+        timeline.walk(&mut Joining { sink, requests, window: timeline.window.unwrap_or(Interval::ALL) }, progress)?;
     summary.warnings.extend(requests.warning());
     Ok(summary)
 }
 
 /// The same for captures that are followed as they grow. `requests` must last from one poll to the next.
 pub(crate) fn following<'a, S: RequestSink>(sink: &'a mut S, requests: &'a mut Requests<'static>) -> impl Sink {
-    Joining { sink, requests, window: ALL_TIME }
+    Joining { sink, requests, window: Interval::ALL }
 }
 
 struct Joining<'a, 'timeline, S> {

@@ -166,8 +166,7 @@ impl RequestSink for Grouping<'_> {
             (None, None) => return,
         };
         for (groups, metric) in self.requests.iter_mut().zip(REQUEST_METRICS).take(metrics) {
-            let gaps = row.output.gaps().filter(|_| metric == Metric::Itl);
-            for ns in metric.of(latencies).into_iter().chain(gaps) {
+            for ns in metric.values(&row, latencies) {
                 groups.add(&key, ns);
             }
         }

@@ -296,10 +296,7 @@ impl State {
     pub(crate) fn report_warnings(&mut self, summary: &mut Summary) {
         summary.has_spoilt_requests |= self.has_spoilt_requests;
         for warning in std::mem::take(&mut self.warnings) {
-            let warning = printable(&warning).into_owned();
-            if !summary.warnings.contains(&warning) {
-                summary.warnings.push(warning);
-            }
+            summary.warn_once(printable(&warning).into_owned());
         }
     }
 
