@@ -15,6 +15,7 @@ mod request;
 mod sites;
 mod span;
 mod stacks;
+mod steps;
 mod stream;
 mod transfer;
 mod value;
@@ -47,7 +48,7 @@ mod _native {
     #[pymodule_export]
     use crate::wrapper::{evaluate, step_aside_for, wrap};
     #[pymodule_export]
-    use crate::{device::Device, transfer::Transfer};
+    use crate::{device::Device, steps::Steps, transfer::Transfer};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -55,6 +56,7 @@ mod _native {
         bindings::stay_loaded();
         crate::coroutine::find_schedulers(module.py());
         crate::wrapper::make_types(module.py())?;
+        module.add("Call", crate::wrapper::make_call_type(module.py())?)?;
         module.add("Span", crate::span::make_type(module.py())?)
     }
 

@@ -273,7 +273,7 @@ pub(crate) fn make_type(py: Python<'_>) -> PyResult<Bound<'_, PyType>> {
             c"A span or a step, which lasts for a `with`. It is true while it is being recorded.".as_ptr() as _,
         ),
     ];
-    let offsets = [(c"__vectorcalloffset__", offset_of!(Span, call))];
+    let offsets = [types::Member::Special(c"__vectorcalloffset__", offset_of!(Span, call))];
     let edge_slots = [(ffi::Py_tp_descr_get, give_span as *mut c_void), (ffi::Py_tp_call, call_first as _)];
     // SAFETY: each function has its slot's signature, and takes its type's objects. The type's dictionary is filled
     // before anything uses the type, which is leaked.

@@ -1,7 +1,10 @@
 import pytest
 
 INTERLEAVED = """
-    import asyncio, contextlib, tickline
+    import asyncio, contextlib, gc, tickline
+
+    # A collection would be a child of the span that it falls in.
+    gc.disable()
 
     @contextlib.contextmanager
     def helper(name):

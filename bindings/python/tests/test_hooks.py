@@ -245,6 +245,27 @@ def test_handlers_of_each_kind_see_the_call(program: Program) -> None:
     assert result.stdout.splitlines() == ["wrapper 3", "generator 3", "class 3", "waiting 4", "generator 4", "3 4"]
 
 
+def test_a_call_has_its_arguments_in_each_form_and_is_freed_from_a_cycle(program: Program) -> None:
+    handlers = """
+        def handler(call):
+            print(call.this is call.args[0], call.args[1:], call.kwargs, list(call.arguments), call.return_value)
+            assert call.kwargs is call.kwargs and call.arguments is call.arguments
+            call.on_item = call.kwargs["cycle"] = call.arguments["cycle"] = call
+            yield
+    """
+    program.write("mine.py", dedent(handlers))
+    main = """
+        import engine, gc, weakref
+        class Held: pass
+        held = Held(); alive = weakref.ref(held)
+        engine.f(held, 1); engine.f(held, b=2)
+        del held; gc.collect(); print(alive())
+    """
+    result = run(program, "- {symbol: 'engine:f', handler: 'mine:handler'}", "def f(a, b=0): pass", main)
+    assert result.stdout.splitlines() == ["True (1,) {} ['b', 'a'] None", "True () {'b': 2} ['b', 'a'] None", "None"]
+    assert problems(result) == []
+
+
 @pytest.mark.parametrize("prefix", ["", "async "])
 @pytest.mark.parametrize(
     ("body", "reports"),

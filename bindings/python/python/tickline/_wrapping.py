@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any, TypeVar
 
-    from ._native import Level, Nature
+    from ._native import Call, Level, Nature
 
     Function = Callable[..., Any]
     Outline = TypeVar("Outline", bound=Function)
@@ -58,9 +58,9 @@ class Timed(NamedTuple):
 class Handled(NamedTuple):
     """Runs a generator up to its `yield` when the work begins, and to its end when the work ends."""
 
-    start: Callable[[Any], Iterator[None]]
-    call_type: type
-    """Of what `start` takes. Its `args`, `kwargs`, `this` and `return_value` are set, and `__init__` is not called."""
+    start: Callable[[Call], Iterator[None]]
+    by_name: Callable[[Args, Kwargs], Kwargs]
+    """Gives the call's `arguments`."""
     fail: Callable[[Exception], None]
     interrupt: Callable[[Any, BaseException | None], None]
     """Ends the generator if the work has raised this exception, or else if the generator has yielded again."""

@@ -23,7 +23,14 @@ pub(crate) struct Arguments<'a, 'py> {
 /// The same, as `args` and `kwargs`.
 pub(crate) struct Packed {
     pub(crate) args: Object,
-    pub(crate) kwargs: Object,
+    /// Most calls have none, and then no dictionary is made.
+    pub(crate) kwargs: Option<Object>,
+}
+
+impl Packed {
+    pub(crate) fn kwargs(&self) -> Result<Object, Raised> {
+        self.kwargs.clone().map_or_else(|| Object::dictionary(self.args.py()), Ok)
+    }
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
@@ -64,13 +71,19 @@ impl<'a, 'py> Arguments<'a, 'py> {
         unsafe { Borrowed::from_ptr(self.py, ffi::PyTuple_GET_ITEM(self.keywords, (index - self.positional()) as _)) }
     }
 
+    #[inline]
     pub(crate) fn tuple(self) -> Result<Object, Raised> {
         Object::tuple((0..self.positional()).map(|index| Object::new(&self.get(index))))
     }
 
+    #[inline]
     pub(crate) fn pack(self) -> Result<Packed, Raised> {
-        // SAFETY: the thread has the GIL, and the result is a new dictionary or null.
-        let kwargs = unsafe { Object::from_result(ffi::PyDict_New()) }?;
+        let kwargs = if self.keywords.is_null() { None } else { Some(self.dictionary()?) };
+        Ok(Packed { args: self.tuple()?, kwargs })
+    }
+
+    fn dictionary(self) -> Result<Object, Raised> {
+        let kwargs = Object::dictionary(self.py)?;
         for index in self.positional()..self.len() {
             // SAFETY: it is a dictionary, and the key and the value are alive.
             if unsafe { ffi::PyDict_SetItem(kwargs.as_ptr(), self.keyword(index).as_ptr(), self.get(index).as_ptr()) }
@@ -79,7 +92,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
                 return Err(Raised);
             }
         }
-        Ok(Packed { args: self.tuple()?, kwargs })
+        Ok(kwargs)
     }
 
     /// Calls `callable` with them. It counts against the recursion limit only as a direct call would.
@@ -97,7 +110,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
             };
         }
         let Packed { args, kwargs } = self.pack()?;
-        // SAFETY: they are a tuple and a dictionary, and a call returns a new reference or raises.
-        unsafe { Object::from_result(guarded::call_packed(callable.as_ptr(), args.as_ptr(), kwargs.as_ptr())) }
+        let keywords = kwargs.as_ref().map_or(std::ptr::null_mut(), Object::as_ptr);
+        // SAFETY: they are a tuple and a dictionary or null, and a call returns a new reference or raises.
+        unsafe { Object::from_result(guarded::call_packed(callable.as_ptr(), args.as_ptr(), keywords)) }
     }
 }

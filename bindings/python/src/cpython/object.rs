@@ -51,6 +51,12 @@ impl Object {
         Self::new(&pyo3::types::PyNone::get(py))
     }
 
+    pub(crate) fn dictionary(_: Python<'_>) -> Result<Self, Raised> {
+        // SAFETY: the thread has the GIL, and the result is a new dictionary or null.
+        unsafe { Self::from_result(ffi::PyDict_New()) }
+    }
+
+    #[inline]
     pub(crate) fn tuple(items: impl ExactSizeIterator<Item = Self>) -> Result<Self, Raised> {
         // SAFETY: the tuple is new, has room for each item, and takes over their references.
         unsafe {

@@ -32,26 +32,41 @@ pub(crate) fn none(py: Python<'_>) -> Bound<'_, PyAny> {
     pyo3::types::PyNone::get(py).to_owned().into_any()
 }
 
-/// Makes a type of which Python code cannot make instances. `offsets` are its special members, such as `__dictoffset__`.
+/// A field of an instance, by its name and its offset.
+#[derive(Clone, Copy)]
+pub(crate) enum Member {
+    /// One that CPython itself uses, such as `__dictoffset__`.
+    Special(&'static CStr, usize),
+    /// An object that Python code can read.
+    Read(&'static CStr, usize),
+    /// One that it can also set.
+    Write(&'static CStr, usize),
+}
+
+impl Member {
+    fn definition(self) -> ffi::PyMemberDef {
+        let (name, offset, type_code, flags) = match self {
+            Self::Special(name, offset) => (name, offset, ffi::Py_T_PYSSIZET, ffi::Py_READONLY),
+            Self::Read(name, offset) => (name, offset, ffi::Py_T_OBJECT_EX, ffi::Py_READONLY),
+            Self::Write(name, offset) => (name, offset, ffi::Py_T_OBJECT_EX, 0),
+        };
+        ffi::PyMemberDef { name: name.as_ptr(), type_code, offset: offset as _, flags, doc: std::ptr::null() }
+    }
+}
+
+/// Makes a type of which Python code cannot make instances.
 ///
 /// # Safety
 ///
-/// The slots and offsets must suit instances of `T`, which starts with a `PyObject`.
+/// The slots and members must suit instances of `T`, which starts with a `PyObject`.
 pub(crate) unsafe fn make_type<'py, T>(
     py: Python<'py>,
     name: &'static CStr,
     flags: std::ffi::c_ulong,
-    offsets: &[(&'static CStr, usize)],
+    members: &[Member],
     slots: &[(c_int, *mut c_void)],
 ) -> PyResult<Bound<'py, PyType>> {
-    let member = |&(name, offset): &(&CStr, usize)| ffi::PyMemberDef {
-        name: name.as_ptr(),
-        type_code: ffi::Py_T_PYSSIZET,
-        offset: offset as _,
-        flags: ffi::Py_READONLY,
-        doc: std::ptr::null(),
-    };
-    let mut members: Vec<_> = offsets.iter().map(member).chain([ffi::PyMemberDef::default()]).collect();
+    let mut members: Vec<_> = members.iter().map(|it| it.definition()).chain([ffi::PyMemberDef::default()]).collect();
     let slots =
         slots.iter().copied().chain([(ffi::Py_tp_members, members.as_mut_ptr().cast()), (0, std::ptr::null_mut())]);
     let mut slots: Vec<_> = slots.map(|(slot, pfunc)| ffi::PyType_Slot { slot, pfunc }).collect();
@@ -77,4 +92,14 @@ pub(crate) fn method_table(methods: &[(&'static CStr, ffi::PyCFunction)]) -> *mu
         ml_doc: std::ptr::null(),
     });
     definitions.chain([ffi::PyMethodDef::zeroed()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
+}
+
+/// The value of a `Py_tp_getset` slot, which is leaked.
+pub(crate) fn getter_table(getters: &[(&'static CStr, ffi::getter)]) -> *mut c_void {
+    let definitions = getters.iter().map(|&(name, get)| ffi::PyGetSetDef {
+        name: name.as_ptr(),
+        get: Some(get),
+        ..Default::default()
+    });
+    definitions.chain([ffi::PyGetSetDef::default()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
 }

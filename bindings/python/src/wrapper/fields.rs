@@ -39,13 +39,18 @@ fn is_plain(value: &Object) -> bool {
         || value.is_none()
 }
 
+#[inline]
 fn read(expression: &Object, call: &Packed, returned: &Object) -> Result<Object, Raised> {
     let [position, keyword, otherwise, stages] = expression.items() else { return Err(malformed(returned.py())) };
-    let mut value = match argument(position, keyword, call) {
+    let value = match argument(position, keyword, call) {
         Some(argument) => argument,
         None if otherwise.is_none() => returned.clone(),
-        None => otherwise.call(&[&call.args, &call.kwargs])?,
+        None => otherwise.call(&[&call.args, &call.kwargs()?])?,
     };
+    if stages.items().is_empty() { Ok(value) } else { pass_through(stages, value, call, returned) }
+}
+
+fn pass_through(stages: &Object, mut value: Object, call: &Packed, returned: &Object) -> Result<Object, Raised> {
     for stage in stages.items() {
         if value.is_none() {
             break;
@@ -70,7 +75,7 @@ fn argument(position: &Object, keyword: &Object, call: &Packed) -> Option<Object
     if let Some(found) = index.and_then(|index| call.args.items().get(index as usize)) {
         return Some(found.clone());
     }
-    let found = call.kwargs.bind().cast::<PyDict>().ok()?.get_item(keyword.bind()).ok()??;
+    let found = call.kwargs.as_ref()?.bind().cast::<PyDict>().ok()?.get_item(keyword.bind()).ok()??;
     Some(Object::new(&found))
 }
 
@@ -82,7 +87,7 @@ pub(crate) fn evaluate<'py>(
     kwargs: &Bound<'py, PyAny>,
     returned: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, call) = (args.py(), Packed { args: Object::new(args), kwargs: Object::new(kwargs) });
+    let (py, call) = (args.py(), Packed { args: Object::new(args), kwargs: Some(Object::new(kwargs)) });
     let value = read(&Object::new(expression), &call, &Object::new(returned)).map_err(|Raised| PyErr::fetch(py))?;
     Ok(value.as_py().bind(py).clone())
 }

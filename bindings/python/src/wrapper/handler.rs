@@ -1,10 +1,9 @@
 //! Runs a hook's generator up to its `yield` before a call, and to its end afterwards. `_wrapping.py` describes the mark.
 
 use pyo3::prelude::*;
-use pyo3::types::PyType;
-use pyo3::{ffi, intern};
 
 use super::callback::{self, malformed};
+use super::handled_call::Call;
 use super::timing::Outcome;
 use crate::cpython::arguments::Packed;
 use crate::cpython::object::{Object, Raised};
@@ -13,16 +12,17 @@ use crate::cpython::object::{Object, Raised};
 pub(super) struct Handling {
     mark: Object,
     generator: Object,
-    call: Object,
+    call: Call,
 }
 
 impl Handling {
     /// `None` if the handler has failed, or has returned without waiting.
     #[inline]
-    pub(super) fn begin(mark: Object, arguments: &Packed) -> Result<Option<Self>, Raised> {
-        let [start, call_type, fail, _] = mark.items() else { return Err(malformed(mark.py())) };
-        let call = new_call(call_type, arguments)?;
-        let started = start.call(&[&call]).and_then(|it| Ok(it.send(&Object::none(mark.py()))?.1.then_some(it)));
+    pub(super) fn begin(mark: Object, arguments: Packed) -> Result<Option<Self>, Raised> {
+        let [start, by_name, fail, _] = mark.items() else { return Err(malformed(mark.py())) };
+        let call = Call::new(arguments, by_name)?;
+        let started =
+            start.call(&[call.object()]).and_then(|it| Ok(it.send(&Object::none(mark.py()))?.1.then_some(it)));
         match started {
             Ok(generator) => Ok(generator.map(|generator| Self { mark, generator, call })),
             Err(raised) => callback::report(fail, raised).map(|()| None),
@@ -32,10 +32,7 @@ impl Handling {
     /// Hands an item of the hooked generator to the call's `on_item`, if the handler has set that.
     pub(super) fn show(&self, item: &Object) -> Result<(), Raised> {
         let [_, _, fail, _] = self.mark.items() else { return Err(malformed(item.py())) };
-        let watcher = self.call.attribute(intern!(item.py(), "on_item"))?;
-        if watcher.is_none() {
-            return Ok(());
-        }
+        let Some(watcher) = self.call.on_item() else { return Ok(()) };
         watcher.call(&[item]).map(drop).or_else(|raised| callback::report(fail, raised))
     }
 
@@ -46,7 +43,7 @@ impl Handling {
             Ok(returned) => returned,
             Err(exception) => return callback::call(interrupt, &[&self.generator, exception]).map(drop),
         };
-        self.call.set_attribute(intern!(py, "return_value"), returned)?;
+        self.call.set_return_value(returned.clone());
         match self.generator.send(&Object::none(py)) {
             Ok((_, false)) => Ok(()),
             Ok((_, true)) => callback::call(interrupt, &[&self.generator, &Object::none(py)]).map(drop),
@@ -56,23 +53,6 @@ impl Handling {
 
     /// For the garbage collector.
     pub(super) fn held(&self) -> [Option<&Object>; 3] {
-        [Some(&self.mark), Some(&self.generator), Some(&self.call)]
+        [Some(&self.mark), Some(&self.generator), Some(self.call.object())]
     }
-}
-
-/// An `__init__` in Python would cost as much as the handler does.
-#[inline]
-fn new_call(call_type: &Object, Packed { args, kwargs }: &Packed) -> Result<Object, Raised> {
-    let py = call_type.py();
-    if !call_type.bind().is_instance_of::<PyType>() {
-        return Err(malformed(py));
-    }
-    // SAFETY: it is a type, of a class in Python whose slots may be empty. The result is a new reference or null.
-    let call = unsafe { Object::from_result(ffi::PyType_GenericAlloc(call_type.as_ptr().cast(), 0)) }?;
-    let none = Object::none(py);
-    call.set_attribute(intern!(py, "args"), args)?;
-    call.set_attribute(intern!(py, "kwargs"), kwargs)?;
-    call.set_attribute(intern!(py, "this"), args.items().first().unwrap_or(&none))?;
-    call.set_attribute(intern!(py, "return_value"), &none)?;
-    Ok(call)
 }

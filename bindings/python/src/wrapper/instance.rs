@@ -1,6 +1,6 @@
 //! The memory of a wrapper.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 
 use pyo3::prelude::*;
@@ -10,6 +10,7 @@ use pyo3::{ffi, intern};
 use super::mark::{Mark, Nature};
 use crate::cpython::exception;
 use crate::cpython::object::{self, Object, Raised};
+use crate::cpython::types::Member;
 
 #[repr(C)]
 pub(super) struct Instance {
@@ -30,10 +31,10 @@ pub(super) struct Wrapper {
     pub(super) nature: Nature,
 }
 
-pub(super) const OFFSETS: &[(&CStr, usize)] = &[
-    (c"__vectorcalloffset__", offset_of!(Instance, call)),
-    (c"__dictoffset__", offset_of!(Instance, shared_attributes)),
-    (c"__weaklistoffset__", offset_of!(Instance, weak_references)),
+pub(super) const OFFSETS: &[Member] = &[
+    Member::Special(c"__vectorcalloffset__", offset_of!(Instance, call)),
+    Member::Special(c"__dictoffset__", offset_of!(Instance, shared_attributes)),
+    Member::Special(c"__weaklistoffset__", offset_of!(Instance, weak_references)),
 ];
 
 impl Wrapper {
@@ -75,7 +76,7 @@ impl Wrapper {
 pub(super) unsafe fn own_attributes(this: *mut ffi::PyObject) -> Result<Object, Raised> {
     // SAFETY: as the caller says. No Python code runs while the field is borrowed.
     unsafe {
-        let empty = Object::from_result(ffi::PyDict_New())?;
+        let empty = Object::dictionary(Python::assume_attached())?;
         Ok((*this.cast::<Instance>()).own_attributes.get_or_insert(empty).clone())
     }
 }

@@ -8,6 +8,7 @@ mod callback;
 mod facade;
 mod fields;
 mod future;
+mod handled_call;
 mod handler;
 mod instance;
 mod mark;
@@ -18,6 +19,7 @@ mod timing;
 
 pub(crate) use callback::step_aside_for;
 pub(crate) use fields::evaluate;
+pub(crate) use handled_call::make_type as make_call_type;
 use instance::Wrapper;
 use mark::{Mark, Nature};
 use pyo3::ffi;

@@ -31,7 +31,7 @@ pub(super) struct Pending {
 
 impl Pending {
     fn held(&self) -> [Option<&Object>; 3] {
-        [Some(&self.hook), Some(&self.call.args), Some(&self.call.kwargs)]
+        [Some(&self.hook), Some(&self.call.args), self.call.kwargs.as_ref()]
     }
 }
 
@@ -69,6 +69,7 @@ pub(super) enum Timing {
 
 impl Plan {
     /// `None` if nothing records the call after all.
+    #[inline(always)]
     pub(super) fn begin(self, py: Python<'_>, track: Track) -> Result<Option<Timing>, Raised> {
         Ok(match (self, track) {
             (Self::Span { site, fields }, Track::Thread) => {
@@ -79,7 +80,7 @@ impl Plan {
                 activation::before_begin(py);
                 site.admit(SiteKind::Span).map(|_| Timing::Lane { span: bindings::begin_resumable(site), fields })
             }
-            (Self::Handler(Pending { hook, call }), _) => Handling::begin(hook, &call)?.map(Timing::Handler),
+            (Self::Handler(Pending { hook, call }), _) => Handling::begin(hook, call)?.map(Timing::Handler),
         })
     }
 
@@ -94,6 +95,7 @@ impl Plan {
 
 impl Timing {
     /// Runs a part of the work.
+    #[inline]
     pub(super) fn resume<T>(&mut self, py: Python<'_>, work: impl FnOnce() -> T) -> T {
         let Self::Lane { span, .. } = self else { return work() };
         coroutine::update(py);

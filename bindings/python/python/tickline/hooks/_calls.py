@@ -1,10 +1,10 @@
-"""A call of a hooked function, as handlers see it."""
+"""The arguments of a hooked call, by name."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 Function = Callable[..., Any]
@@ -34,28 +34,3 @@ def arguments_of(function: Function, args: tuple[Any, ...], kwargs: dict[str, An
         return _binder(function)(args, kwargs)
     except (TypeError, ValueError):
         return {}
-
-
-class Call:
-    """One call of a hooked function, as a handler sees it. The native wrapper makes it, and fills its slots."""
-
-    __slots__ = ("__dict__", "args", "kwargs", "return_value", "this")
-
-    function: Function
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    this: Any
-    """The first argument: a method's object."""
-    return_value: Any
-    """None until the function has returned."""
-    on_item: Callable[[Any], object] | None = None
-    """A handler may set it, to be shown each item that a generator or an async generator gives."""
-
-    @cached_property
-    def arguments(self) -> dict[str, Any]:
-        """The arguments by their parameters' names, defaults included."""
-        return arguments_of(self.function, self.args, self.kwargs)
-
-
-def call_type(function: Function) -> type[Call]:
-    return type("Call", (Call,), {"__slots__": (), "function": staticmethod(function)})

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .._native import Call
 from .._wrapping import Handled, wrap
-from ._calls import Call, Function, call_type
+from ._calls import Function, arguments_of
 from ._problems import HookError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def handled(function: Function, handler: Any, fail: Fail) -> Function:
     ):
         handler = partial(_within, handler)
     if inspect.isgeneratorfunction(handler):
-        return wrap(function, Handled(handler, call_type(function), fail, partial(_interrupt, fail)))
+        return wrap(function, Handled(handler, partial(arguments_of, function), fail, partial(_interrupt, fail)))
     if inspect.iscoroutinefunction(function):
         return partial(_start_async_wrapper, function, handler, fail)
     if inspect.iscoroutinefunction(handler):

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from .._calls import device_span
-from .._native import evaluate
+from .._native import Call, evaluate
 from .._wrapping import Field, timed
-from ._calls import Call, Function
+from ._calls import Function
 from ._expressions import as_field, parse
 from ._file import Attribute, Hook
 from ._problems import report

@@ -1,13 +1,14 @@
 //! The memory of a proxy.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 
 use pyo3::ffi;
 
 use super::kind::Kind;
 use crate::cpython::object::{self, Object, Raised};
+use crate::cpython::types::Member;
 use crate::wrapper::recursion;
 use crate::wrapper::timing::{Plan, Timing, Track};
 
@@ -18,7 +19,7 @@ pub(super) struct Instance {
     proxy: Proxy,
 }
 
-pub(super) const OFFSETS: &[(&CStr, usize)] = &[(c"__weaklistoffset__", offset_of!(Instance, weak_references))];
+pub(super) const OFFSETS: &[Member] = &[Member::Special(c"__weaklistoffset__", offset_of!(Instance, weak_references))];
 
 pub(super) struct Proxy {
     pub(super) real: Object,

@@ -11,7 +11,7 @@ from typing import Any
 
 import tickline
 
-from .._calls import Call
+from ..._native import Call
 from ._shared import Handling
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")

@@ -8,8 +8,7 @@ from contextlib import suppress
 
 import tickline
 
-from ..._native import finish_before_kill
-from .._calls import Call
+from ..._native import Call, finish_before_kill
 from .._problems import report, warn
 
 Handling = Iterator[None]

@@ -7,7 +7,7 @@ from typing import Any
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call
 from .. import _http
 from .._shared import Handling, name_process
 from ._requests import end, is_health_check

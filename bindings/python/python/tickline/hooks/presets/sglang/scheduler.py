@@ -11,9 +11,8 @@ from typing import Any
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call, Steps
 from .._shared import Handling, cannot_follow, count_blocks, name_process
-from .._steps import Steps
 from ._requests import end, is_health_check
 
 _SCHEDULE = tickline.span("schedule", domain="BatchSchedule")
@@ -53,16 +52,14 @@ def start_in_rust(call: Call) -> Handling:
 
 
 def schedule(call: Call) -> Handling:
-    steps = _steps
-    if steps.step is None:
-        # An idle scheduler comes here in a tight loop.
-        if not call.this.running_reqs:
-            return
-        steps.begin()
+    # An idle scheduler comes here in a tight loop.
+    if not (_steps.is_open or call.this.running_reqs):
+        return
+    _steps.begin()
     with _SCHEDULE:
         yield
-    if not (call.return_value.batch_to_run or steps.in_flight):
-        steps.end()
+    if not call.return_value.batch_to_run:
+        _steps.skip()
 
 
 def launch(call: Call) -> Handling:
@@ -82,7 +79,7 @@ def launch(call: Call) -> Handling:
 
 def update(call: Call) -> Handling:
     global _ended
-    scheduler, batch, steps = call.this, call.args[1], _steps
+    scheduler, batch = call.this, call.args[1]
     if batch.forward_mode.is_idle():
         return
     requests = batch.reqs.copy() if _unstreamed and tickline.is_recording() else []
@@ -97,14 +94,12 @@ def update(call: Call) -> Handling:
     tickline.tokens(zip(map(_ID, requests), added, strict=True), requests=_unstreamed)
     for request in ended:
         _end(request)
-    if steps.step:
+    if _steps:
         pool = scheduler.pool_stats_observer.get_pool_stats()
         count_blocks(
             pool.full_capacity // scheduler.page_size, (pool.full_capacity - pool.full_num_used) // scheduler.page_size
         )
-    steps.collect()
-    if steps.in_flight:
-        steps.begin()
+    _steps.collect(goes_on=True)
 
 
 def wait(call: Call) -> Handling:

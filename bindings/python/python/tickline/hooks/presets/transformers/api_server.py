@@ -10,8 +10,7 @@ from typing import Any
 
 import tickline
 
-from ...._native import finish_before_kill
-from ..._calls import Call
+from ...._native import Call, finish_before_kill
 from .. import _http
 from .._shared import Handling, name_process
 from . import _ids

@@ -9,7 +9,7 @@ from typing import Any
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call
 from .._shared import Handling, count_blocks, name_process
 from . import _ids
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call, Steps
 from .._shared import Handling, cannot_follow, count_blocks, name_process
-from .._steps import Steps
 from . import _process
 
 _steps = Steps()
@@ -30,7 +29,6 @@ def start(call: Call) -> Handling:
     yield
     scheduler = call.this
     replica = _process.replica(scheduler.parallel_config)
-    _steps.end()
     _steps, _decode_tokens = Steps(replica), 1 + scheduler.num_spec_tokens
     _process.has_scheduler = True
     _process.take_phases()
@@ -43,22 +41,19 @@ def start_compiled_graph(call: Call) -> Handling:
 
 
 def schedule(call: Call) -> Handling:
-    steps = _steps
     # Without running requests the batch may be empty, and a step cannot be taken back.
-    if steps.step is None and call.this.running:
-        steps.begin()
+    if call.this.running:
+        _steps.begin()
     yield
     batch = call.return_value
-    scheduled = batch.num_scheduled_tokens
-    if not scheduled:
-        if not steps.in_flight:
-            steps.end()
+    if not (scheduled := batch.num_scheduled_tokens):
+        _steps.skip()
         return
     if batch.scheduled_new_reqs or _preempted:
         _admit(batch)
     if _parents:
         scheduled = zip(map(_parents.get, scheduled, scheduled), scheduled.values(), strict=True)
-    steps.launch(scheduled, _decode_tokens)
+    _steps.launch(scheduled, _decode_tokens)
 
 
 def _admit(batch: Any) -> None:
@@ -72,15 +67,13 @@ def update(call: Call) -> Handling:
     if not call.args[1].num_scheduled_tokens:
         return
     yield
-    scheduler, steps = call.this, _steps
-    if steps.step:
+    scheduler = call.this
+    if _steps:
         pool = scheduler.kv_cache_manager.block_pool
         # One block is a placeholder that no request can have.
         count_blocks(pool.num_gpu_blocks - 1, pool.get_num_free_blocks())
-    steps.collect()
     # If all the requests of the next batch have ended, an `LLM` leaves it uncollected until there is more work.
-    if steps.in_flight and scheduler.running:
-        steps.begin()
+    _steps.collect(bool(scheduler.running))
 
 
 def receive(call: Call) -> Handling:

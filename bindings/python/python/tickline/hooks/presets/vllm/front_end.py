@@ -10,7 +10,7 @@ from typing import Any
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call
 from .. import _http
 from .._shared import Handling, cannot_follow, finish_process_trees, name_process
 from . import _process

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import tickline
 
-from ..._calls import Call
+from ...._native import Call
 from .._shared import Handling, name_process
 from . import _process
 
