@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 TICKLINE = Path(sys.executable).with_name("tickline")
@@ -18,8 +19,11 @@ BATCH = 256
 SECONDS = 70
 
 
-def rank(output_tokens: int, period: float, filler_mib: int) -> None:
-    """Writes the filler, which stands for hours of history, and then serves until it is killed."""
+def rank(output_tokens: int, period: float, filler_mib: int, has_requests: bool) -> None:
+    """Writes the filler, which stands for hours of history, and then serves until it is killed.
+
+    The ranks of one engine share their batch, and only the first records its requests, as under the presets.
+    """
     import tickline
 
     for number in range(filler_mib * 1024):
@@ -34,15 +38,15 @@ def rank(output_tokens: int, period: float, filler_mib: int) -> None:
         request.arrived(300)
         return request
 
-    batch, began = [arrive() for _ in range(BATCH)], time.monotonic()
+    batch, began = [arrive() for _ in range(BATCH * has_requests)], time.monotonic()
     for number in itertools.count():
-        with tickline.step("decode", number) as step:
+        with tickline.step("decode", number, batch_size=BATCH) as step:
             step.requests(batch)
             with tickline.span("forward"):
                 time.sleep(max(0, began + (number + 1) * period - time.monotonic()))
             with tickline.span("sample"):
                 tickline.tokens([(request, 1) for request in batch])
-        for slot in range(number % output_tokens, BATCH, output_tokens):
+        for slot in range(number % output_tokens, len(batch), output_tokens):
             batch[slot].finished()
             batch[slot] = arrive()
 
@@ -82,10 +86,11 @@ def watch(folder: str, *more: str) -> list[object]:
     return [TICKLINE, "watch", folder, "--textfile", Path(folder, "metrics.prom"), *more]
 
 
-def full_directory(folder: str) -> None:
+def full_directory(engines: int, folder: str) -> None:
     with ExitStack() as stack:
         ranks = [
-            stack.enter_context(running(sys.executable, __file__, 256, 0.01, 240, folder=folder)) for _ in range(RANKS)
+            stack.enter_context(running(sys.executable, __file__, 256, 0.01, 240, number < engines, folder=folder))
+            for number in range(RANKS)
         ]
         for process in ranks:
             assert process.stdout and process.stdout.readline()
@@ -94,12 +99,12 @@ def full_directory(folder: str) -> None:
         before = cpu_seconds(watcher.pid)
         time.sleep(SECONDS - 10)
         share = (cpu_seconds(watcher.pid) - before) / (SECONDS - 10)
-        print(f"| `watch` on eight ranks, over {finished(folder):,} requests | {share:.2%} of a core | 1% |")
+        print(
+            f"| `watch` on eight ranks in {engines} engines, {finished(folder):,} requests | {share:.2%} of a core | 1% |"
+        )
         print(f"| Its memory | {peak_mib(watcher.pid):.0f} MiB | 64 |")
     gib = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file()) / 2**30
     print(f"| `report --last 1m` on their {gib:.2f} GiB | {last_minute_seconds(Path(folder)):.2f} s of CPU | 1 |")
-    one_rank = next(Path(folder).glob("2*/*.tickline")).parent
-    print(f"| The same on one rank's share | {last_minute_seconds(one_rank):.2f} s of CPU | 1 |")
 
 
 def last_minute_seconds(folder: Path) -> float:
@@ -112,7 +117,7 @@ def last_minute_seconds(folder: Path) -> float:
 def many_requests(folder: str) -> None:
     with (
         running(*watch(folder), folder=folder) as watcher,
-        running(sys.executable, __file__, 2, 0.001, 0, folder=folder),
+        running(sys.executable, __file__, 2, 0.001, 0, True, folder=folder),
     ):
         for count in (1_000_000, 10_000_000):
             while finished(folder) < count:
@@ -124,7 +129,7 @@ def kill(folder: str) -> None:
     delivered = Path(folder, "delivered")
     command = f'if grep -q "it died" "$TICKLINE_INCIDENT/summary.txt"; then touch {delivered}; fi'
     with running(*watch(folder, "--on-incident", command), folder=folder):
-        with running(sys.executable, __file__, 256, 0.01, 0, folder=folder):
+        with running(sys.executable, __file__, 256, 0.01, 0, True, folder=folder):
             time.sleep(10)
         killed = time.monotonic()
         while not delivered.exists() and time.monotonic() < killed + 60:
@@ -134,9 +139,9 @@ def kill(folder: str) -> None:
 
 def main() -> None:
     if len(sys.argv) > 1:
-        return rank(int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))
+        return rank(int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), sys.argv[4] == "True")
     print("\n| Case | Measured | Target |\n|---|---|---|")
-    for case in (kill, full_directory, many_requests):
+    for case in (kill, partial(full_directory, 1), partial(full_directory, RANKS), many_requests):
         with tempfile.TemporaryDirectory() as folder:
             case(folder)
 

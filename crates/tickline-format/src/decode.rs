@@ -38,6 +38,7 @@ impl Decoder {
             rest,
             offset,
             has_lengths: version > 1,
+            gives_batches: true,
             // Describing a slot takes over eight bytes.
             max_slot: ((offset + rest.len() as u64) / 8).min(u64::from(u32::MAX - 1)) as u32,
             follows_damage: std::mem::take(&mut self.follows_damage),
@@ -53,12 +54,18 @@ pub struct Chunk<'a> {
     rest: &'a [u8],
     offset: u64,
     has_lengths: bool,
+    gives_batches: bool,
     max_slot: u32,
     follows_damage: bool,
     decoder: &'a mut Decoder,
 }
 
 impl Chunk<'_> {
+    /// For a reader that has no use for members and tokens. They may be left out, which is much quicker.
+    pub fn without_batches(self) -> Self {
+        Self { gives_batches: false, ..self }
+    }
+
     /// Hands each record and its ticks to `visit`, which returns `None` for one that makes no sense where it stands. Kinds
     /// of record that a later release has added are passed over.
     #[inline]
@@ -112,7 +119,9 @@ impl Chunk<'_> {
             return Some((rest, ticks));
         }
         match <&[u8]>::take(&mut rest)? {
-            [KIND_TOKENS, tokens @ ..] => self.tokens(tokens, &mut ticks, visit)?,
+            [KIND_TOKENS, tokens @ ..] if !self.gives_batches => ticks = ticks.checked_add(ticks_of_tokens(tokens)?)?,
+            [KIND_MEMBERS, ..] if !self.gives_batches => {}
+            [KIND_TOKENS, tokens @ ..] => ticks = self.tokens(tokens, ticks, visit)?,
             [KIND_MEMBERS, members @ ..] => self.members(members, ticks, visit)?,
             [KIND_REPEATED, repeated @ ..] if self.follows_damage => {
                 let mut repeated = repeated;
@@ -152,29 +161,26 @@ impl Chunk<'_> {
         Some(())
     }
 
+    /// Returns the time of the last.
+    #[inline(never)]
     fn tokens(
         &mut self,
         mut rest: &[u8],
-        ticks: &mut u64,
+        mut ticks: u64,
         visit: &mut impl FnMut(u64, Record<'_>) -> Option<()>,
-    ) -> Option<()> {
+    ) -> Option<u64> {
         let mut count = 1;
         while !rest.is_empty() {
-            let lead = u64::take(&mut rest)?;
-            *ticks = ticks.checked_add((lead >> 1).checked_mul(TOKEN_TICKS)?)?;
-            let mut slot = self.decoder.predictor.predict();
-            if lead & 1 == 1 {
-                let change = u64::take(&mut rest)?;
-                slot = unzigzag(self.decoder.predictor.last, change >> 1)?;
-                if change & 1 == 1 {
-                    count = u64::take(&mut rest)?;
-                }
-            }
+            let token = Token::take(&mut rest)?;
+            ticks = ticks.checked_add(token.ticks)?;
+            count = token.count.unwrap_or(count);
+            let predictor = &self.decoder.predictor;
+            let slot = token.change.map_or(Some(predictor.predict()), |change| unzigzag(predictor.last, change))?;
             if let Some(key) = self.learn(slot)? {
-                visit(*ticks, Record::Request(key, RequestEvent::Tokens(count)))?;
+                visit(ticks, Record::Request(key, RequestEvent::Tokens(count)))?;
             }
         }
-        Some(())
+        Some(ticks)
     }
 
     fn members(
@@ -201,7 +207,7 @@ impl Chunk<'_> {
     }
 
     /// A member whose key is lost still counts for the size of its batch.
-    #[inline]
+    #[inline(always)]
     fn add_member(&mut self, slot: u32, detail: u64) -> Option<()> {
         let key = self.learn(slot)?.unwrap_or(RequestKey(0));
         let members = &mut self.decoder.members;
@@ -211,7 +217,7 @@ impl Chunk<'_> {
     }
 
     /// Returns the slot's key if it is known, and `None` for a slot that cannot be.
-    #[inline]
+    #[inline(always)]
     fn learn(&mut self, slot: u32) -> Option<Option<RequestKey>> {
         if slot > self.max_slot {
             return None;
@@ -224,4 +230,37 @@ impl Chunk<'_> {
     fn key(&self, slot: u32) -> Option<RequestKey> {
         *self.decoder.keys.get(slot as usize)?
     }
+}
+
+/// One item of `KIND_TOKENS`.
+struct Token {
+    /// Since the one before.
+    ticks: u64,
+    /// Of the slot, unless that is the predicted one.
+    change: Option<u64>,
+    count: Option<u64>,
+}
+
+impl Token {
+    #[inline(always)]
+    fn take(rest: &mut &[u8]) -> Option<Self> {
+        let lead = u64::take(rest)?;
+        let mut token = Self { ticks: (lead >> 1).checked_mul(TOKEN_TICKS)?, change: None, count: None };
+        if lead & 1 == 1 {
+            let change = u64::take(rest)?;
+            token.change = Some(change >> 1);
+            if change & 1 == 1 {
+                token.count = Some(u64::take(rest)?);
+            }
+        }
+        Some(token)
+    }
+}
+
+fn ticks_of_tokens(mut rest: &[u8]) -> Option<u64> {
+    let mut ticks = 0_u64;
+    while !rest.is_empty() {
+        ticks = ticks.checked_add(Token::take(&mut rest)?.ticks)?;
+    }
+    Some(ticks)
 }

@@ -90,13 +90,17 @@ impl Member {
     }
 
     /// Reads a list, up to the first byte that makes no sense.
+    #[inline]
     pub fn list(mut bytes: &[u8]) -> impl Iterator<Item = Self> + Clone {
-        std::iter::from_fn(move || {
-            let key;
-            (key, bytes) = bytes.split_first_chunk()?;
-            let detail = varint::take(&mut bytes)?;
-            let phase = *[Phase::NotGiven, Phase::Prefill, Phase::Decode].get(detail as usize & 3)?;
-            Some(Self { key: RequestKey(u64::from_le_bytes(*key)), phase, tokens: (detail >> 2) as u32 })
-        })
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let key;
+                (key, bytes) = bytes.split_first_chunk()?;
+                let detail = varint::take(&mut bytes)?;
+                let phase = *[Phase::NotGiven, Phase::Prefill, Phase::Decode].get(detail as usize & 3)?;
+                Some(Self { key: RequestKey(u64::from_le_bytes(*key)), phase, tokens: (detail >> 2) as u32 })
+            },
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! Integers in as few bytes as they need: seven bits in each, the lowest first.
 
-#[inline]
+#[inline(always)]
 pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let (mut value, mut shift) = (0, 0);
     loop {

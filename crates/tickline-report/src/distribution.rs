@@ -7,13 +7,37 @@ const PRECISION_BITS: u32 = 9;
 /// Buckets are allocated in pages, so that a few outliers cost little.
 const PAGE_BUCKETS: usize = 64;
 
-#[derive(Clone, Default)]
-pub(crate) struct Distribution {
+#[derive(Clone, Copy, Default)]
+struct Moments {
     count: u64,
     sum: u64,
     sum_of_squares: u128,
     min: u64,
     max: u64,
+}
+
+impl Moments {
+    #[inline(always)]
+    fn of(value: u64, count: u64) -> Self {
+        let (sum, sum_of_squares) =
+            (value.saturating_mul(count), u128::from(value).pow(2).saturating_mul(count.into()));
+        Self { count, sum, sum_of_squares, min: value, max: value }
+    }
+
+    /// `other` is not empty.
+    #[inline(always)]
+    fn add(&mut self, other: Self) {
+        self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
+        self.max = self.max.max(other.max);
+        self.count += other.count;
+        self.sum = self.sum.saturating_add(other.sum);
+        self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Distribution {
+    moments: Moments,
     /// All the values, until they move to `pages`.
     values: Vec<u64>,
     pages: Vec<Option<Box<[u32; PAGE_BUCKETS]>>>,
@@ -47,15 +71,15 @@ fn middle_of(bucket: usize) -> f64 {
 
 impl Distribution {
     pub(crate) fn count(&self) -> u64 {
-        self.count
+        self.moments.count
     }
 
     pub(crate) fn sum(&self) -> u64 {
-        self.sum
+        self.moments.sum
     }
 
     pub(crate) fn min(&self) -> u64 {
-        self.min
+        self.moments.min
     }
 
     /// Each value with how often it came, in no order.
@@ -65,24 +89,26 @@ impl Distribution {
     }
 
     pub(crate) fn max(&self) -> u64 {
-        self.max
+        self.moments.max
     }
 
     /// It stays exact while it has fewer than `most_exact` values.
     #[inline(always)]
     pub(crate) fn add(&mut self, value: u64, most_exact: usize) {
-        self.min = if self.count == 0 { value } else { self.min.min(value) };
-        self.max = self.max.max(value);
-        self.count += 1;
-        self.sum = self.sum.saturating_add(value);
-        self.sum_of_squares = self.sum_of_squares.saturating_add(u128::from(value).pow(2));
-        if self.pages.is_empty() && self.values.len() < most_exact {
-            self.values.push(value);
+        self.add_repeated(value, 1, most_exact);
+    }
+
+    /// `count` is at least 1.
+    #[inline(always)]
+    pub(crate) fn add_repeated(&mut self, value: u64, count: u32, most_exact: usize) {
+        self.moments.add(Moments::of(value, count.into()));
+        if self.pages.is_empty() && self.values.len() + count as usize <= most_exact {
+            self.values.extend(std::iter::repeat_n(value, count as usize));
         } else {
             if !self.values.is_empty() {
                 self.leave_exactness();
             }
-            self.count_in(bucket_of(value), 1);
+            self.count_in(bucket_of(value), count);
         }
     }
 
@@ -97,11 +123,7 @@ impl Distribution {
         for (bucket, count) in other.buckets() {
             self.count_in(bucket, count);
         }
-        self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
-        self.max = self.max.max(other.max);
-        self.count += other.count;
-        self.sum = self.sum.saturating_add(other.sum);
-        self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
+        self.moments.add(other.moments);
     }
 
     #[cold]
@@ -137,26 +159,26 @@ impl Distribution {
             seen += u64::from(count);
             seen > rank
         });
-        bucket.map_or(f64::MAX, |(bucket, _)| middle_of(bucket)).clamp(self.min as f64, self.max as f64)
+        bucket.map_or(f64::MAX, |(bucket, _)| middle_of(bucket)).clamp(self.moments.min as f64, self.moments.max as f64)
     }
 
     /// Percentiles are interpolated as NumPy's are by default.
     pub(crate) fn figures(&mut self) -> Option<Figures> {
-        let last = self.count.checked_sub(1)?;
+        let last = self.moments.count.checked_sub(1)?;
         self.values.sort_unstable();
         let percentile = |percent: f64| {
             let rank = percent / 100.0 * last as f64;
             let (below, above) = (self.at_rank(rank as u64), self.at_rank(last.min(rank as u64 + 1)));
             below + (above - below) * rank.fract()
         };
-        let (count, square_of_sum) = (u128::from(self.count), u128::from(self.sum).pow(2));
-        let spread = self.sum_of_squares.saturating_sub(square_of_sum / count) as f64
+        let (count, square_of_sum) = (u128::from(self.moments.count), u128::from(self.moments.sum).pow(2));
+        let spread = self.moments.sum_of_squares.saturating_sub(square_of_sum / count) as f64
             - (square_of_sum % count) as f64 / count as f64;
         Some(Figures {
-            mean: self.sum as f64 / self.count as f64,
-            std: (spread.max(0.0) / self.count as f64).sqrt(),
+            mean: self.moments.sum as f64 / self.moments.count as f64,
+            std: (spread.max(0.0) / self.moments.count as f64).sqrt(),
             percentiles: PERCENTILES.map(percentile),
-            max: self.max as f64,
+            max: self.moments.max as f64,
             is_exact: self.pages.is_empty(),
         })
     }

@@ -69,7 +69,7 @@ impl SegmentFile {
         while let Some(chunk) = segment.next_whole_chunk() {
             last = chunk.head.reading;
             // These come at the start of their chunk.
-            let _ = chunk.for_each(|_, record| {
+            let _ = chunk.without_batches().for_each(|_, record| {
                 match record {
                     Record::Label(label) => label.clone_into(&mut header.label),
                     Record::HasTransfers => header.has_transfers = true,

@@ -1,4 +1,4 @@
-//! Reads a capture's records ahead of the walk, or before it. It passes over damage, which the walk reports.
+//! Reads a capture's records ahead of the walk, or before it. It passes over members and tokens, and over damage, which the walk reports.
 
 use tickline_files::Descriptor;
 use tickline_format::{Chunk, Segment};
@@ -20,7 +20,7 @@ impl Lookahead {
         let mut is_first = false;
         loop {
             if let Some(chunk) = self.segment.as_mut().and_then(Segment::next_whole_chunk) {
-                return Some(read(chunk, is_first));
+                return Some(read(chunk.without_batches(), is_first));
             }
             let file = self.unread.next()?;
             // The last buffer goes before the next is made.

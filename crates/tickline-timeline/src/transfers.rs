@@ -78,6 +78,7 @@ impl<S: Sink> Sink for WithArrows<'_, S> {
         self.sink.request_began(process, request);
     }
 
+    #[inline(always)]
     fn tokens(&mut self, tokens: &Tokens<'_>) {
         self.sink.tokens(tokens);
     }

@@ -34,6 +34,15 @@ pub(crate) fn saved(scripts: impl IntoIterator<Item = Script>) -> tempfile::Temp
     home
 }
 
+#[test]
+fn gaps_of_any_length_and_chunks_of_any_size_are_exact() {
+    let mut script = Script::new();
+    script.request("A", 0, 10, &[(10, 1), (4304, 1), (8599, 1), (8600, 70_000), (3_608_600, 70_000)], 3_608_600);
+    let home = saved([script]);
+    let serving = &report(home.path(), &["tickline-out"])["serving"];
+    assert_figures(serving, json!({"total_output_tokens": 140_003, "median_itl_ms": 4294.5, "mean_itl_ms": 902_147.5}));
+}
+
 /// The expected figures are those of NumPy and of vLLM's `calculate_metrics` for the same times.
 #[test]
 fn three_requests_give_the_figures_of_vllm() {

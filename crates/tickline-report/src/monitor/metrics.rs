@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tickline_format::{Ending, IncidentKind};
 
+use super::latency::Latency;
 use crate::explain::Cause;
 
 /// Past so many, further processes, and further pairs of a process and a name, count together.
@@ -28,10 +29,10 @@ pub struct Metrics {
     registry: Registry,
     steps: Histograms,
     spans: Histograms,
-    pub(super) ttft: Histogram,
-    pub(super) itl: Histogram,
-    pub(super) e2el: Histogram,
-    pub(super) queue: Histogram,
+    pub(super) ttft: Latency,
+    pub(super) itl: Latency,
+    pub(super) e2el: Latency,
+    pub(super) queue: Latency,
     requests: Family<Labels<1>, Counter>,
     pub(super) prompt_tokens: Counter,
     pub(super) output_tokens: Counter,
@@ -53,7 +54,6 @@ impl Metrics {
         let all = &mut registry;
         let steps = Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.0005, 1.5, 25)));
         let spans = Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_025, 3.0, 12)));
-        let latency = || Histogram::new(exponential_buckets(0.001, 1.5, 30));
         let metrics = Self {
             steps: add(all, "step_duration_seconds", "How long steps took", steps),
             spans: add(all, "span_duration_seconds", "How long spans took, in the steps that sampling chose", spans),
@@ -61,21 +61,26 @@ impl Metrics {
                 all,
                 "time_to_first_token_seconds",
                 "From a finished request's arrival to its first chunk",
-                latency(),
+                Latency::new(),
             ),
             itl: add(
                 all,
                 "inter_token_latency_seconds",
                 "Each gap between two chunks of a finished request",
-                latency(),
+                Latency::new(),
             ),
             e2el: add(
                 all,
                 "request_duration_seconds",
                 "From a finished request's arrival to its last chunk",
-                latency(),
+                Latency::new(),
             ),
-            queue: add(all, "queue_duration_seconds", "From a finished request's arrival to its first step", latency()),
+            queue: add(
+                all,
+                "queue_duration_seconds",
+                "From a finished request's arrival to its first step",
+                Latency::new(),
+            ),
             requests: add(
                 all,
                 "requests",

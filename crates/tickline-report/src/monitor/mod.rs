@@ -1,5 +1,6 @@
 //! Turns captures into Prometheus metrics as they grow.
 
+mod latency;
 mod metrics;
 
 use std::collections::BTreeMap;
@@ -173,11 +174,11 @@ impl RequestSink for Counting {
     const NEEDS_CHUNKS: bool = true;
 
     fn row(&mut self, row: RequestRow) {
-        let (metrics, seconds) = (&self.metrics, |ns: u64| ns as f64 / 1e9);
+        let metrics = &self.metrics;
         let (Some(arrival), Some(ending)) = (row.arrival, row.ending) else { return };
         metrics.requests(ending).inc();
         if row.preempted_ns > 0 {
-            metrics.excess(Cause::Preempted).inc_by(seconds(row.preempted_ns));
+            metrics.excess(Cause::Preempted).inc_by(row.preempted_ns as f64 / 1e9);
         }
         if ending == Ending::Finished {
             metrics.prompt_tokens.inc_by(arrival.prompt_tokens);
@@ -191,9 +192,7 @@ impl RequestSink for Counting {
             (Metric::Itl, &metrics.itl),
         ];
         for (metric, histogram) in histograms {
-            for ns in metric.values(&row, latencies) {
-                histogram.observe(seconds(ns));
-            }
+            histogram.observe(metric.values(&row, latencies));
         }
     }
 }

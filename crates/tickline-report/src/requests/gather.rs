@@ -100,7 +100,7 @@ impl<'a> Requests<'a> {
     }
 
     /// For [`Sink::tokens`](tickline_timeline::Sink::tokens).
-    #[inline]
+    #[inline(always)]
     pub fn add_tokens(&mut self, tokens: &Tokens<'_>) {
         let output = entry(entry(&mut self.outputs, tokens.process.index), tokens.slot);
         output.add(tokens.at, tokens.count, self.keeps_chunks);

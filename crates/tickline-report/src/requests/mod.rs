@@ -1,5 +1,6 @@
 //! Makes one row of each request, as its client would count it. Every reader that counts requests gets them from here.
 
+mod chunks;
 mod gather;
 mod join;
 mod output;

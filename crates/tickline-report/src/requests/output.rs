@@ -2,6 +2,7 @@
 
 use tickline_timeline::Interval;
 
+use super::chunks::Chunks;
 use crate::distribution::Distribution;
 
 /// A request keeps so many chunks one by one, and beyond that only how they are distributed.
@@ -14,8 +15,8 @@ pub(crate) struct Output {
     pub(crate) time: Option<Interval>,
     pub(crate) tokens: u64,
     pub(crate) longest_gap: Interval,
-    /// The latest chunks, each with its time and its tokens, if they are wanted.
-    chunks: Vec<(u64, u64)>,
+    /// The latest chunks, if they are wanted.
+    chunks: Chunks,
     earlier: Option<Box<ChunkStatistics>>,
 }
 
@@ -30,16 +31,26 @@ pub(crate) struct ChunkStatistics {
 }
 
 impl ChunkStatistics {
-    fn add_chunks(&mut self, chunks: &[(u64, u64)], most_exact: usize) {
-        for &(at, tokens) in chunks {
-            self.sizes.add(tokens, most_exact);
-            let Some(last_at) = self.last_at.replace(at) else { continue };
+    fn add_chunks(&mut self, chunks: &Chunks, most_exact: usize) {
+        // Most chunks have the size of the one before.
+        let (mut size, mut repeats) = (0, 0);
+        let (mut last_at, mut last_gap) = (self.last_at, self.last_gap);
+        for (at, tokens) in chunks.iter() {
+            if tokens != size && repeats > 0 {
+                self.sizes.add_repeated(size, std::mem::take(&mut repeats), most_exact);
+            }
+            (size, repeats) = (tokens, repeats + 1);
+            let Some(last_at) = last_at.replace(at) else { continue };
             let gap = at.saturating_sub(last_at);
             self.gaps.add(gap, most_exact);
-            if let Some(last_gap) = self.last_gap.replace(gap) {
+            if let Some(last_gap) = last_gap.replace(gap) {
                 self.jitter.add(gap.abs_diff(last_gap), most_exact);
             }
         }
+        if repeats > 0 {
+            self.sizes.add_repeated(size, repeats, most_exact);
+        }
+        (self.last_at, self.last_gap) = (last_at, last_gap);
     }
 
     /// Goes on from where `other` has come to.
@@ -63,14 +74,14 @@ impl ChunkStatistics {
 }
 
 impl Output {
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, at: u64, tokens: u64, keeps_chunks: bool) {
         self.extend(Interval::moment(at), tokens);
         if keeps_chunks {
             if self.chunks.len() >= MAX_CHUNKS {
                 self.summarise_chunks();
             }
-            self.chunks.push((at, tokens));
+            self.chunks.push(at, tokens);
         }
     }
 
@@ -88,12 +99,12 @@ impl Output {
     fn summarise_chunks(&mut self) -> &mut ChunkStatistics {
         let earlier = self.earlier.get_or_insert_default();
         earlier.add_chunks(&self.chunks, MAX_CHUNKS);
-        self.chunks.clear();
+        self.chunks = Chunks::default();
         earlier
     }
 
     /// Adds the output that followed in another process.
-    pub(super) fn append(&mut self, mut later: Self) {
+    pub(super) fn append(&mut self, later: Self) {
         let Some(time) = later.time else { return };
         if let Some(summarised) = later.earlier {
             let earlier = self.summarise_chunks();
@@ -102,7 +113,9 @@ impl Output {
             }
             earlier.merge(&summarised, MAX_CHUNKS);
         }
-        self.chunks.append(&mut later.chunks);
+        for (at, tokens) in later.chunks.iter() {
+            self.chunks.push(at, tokens);
+        }
         self.extend(time, later.tokens);
         if later.longest_gap.duration() > self.longest_gap.duration() {
             self.longest_gap = later.longest_gap;
@@ -111,6 +124,7 @@ impl Output {
 
     /// The gaps between its chunks, in order. Of a very long output, only the latest.
     pub(crate) fn gaps(&self) -> impl Iterator<Item = u64> {
-        self.chunks.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0))
+        let mut last = None;
+        self.chunks.iter().filter_map(move |(at, _)| Some(at.saturating_sub(last.replace(at)?)))
     }
 }

@@ -71,7 +71,7 @@ impl<S: RequestSink> Sink for Joining<'_, '_, S> {
         self.sink.request_began(process, request);
     }
 
-    #[inline]
+    #[inline(always)]
     fn tokens(&mut self, tokens: &Tokens<'_>) {
         self.requests.add_tokens(tokens);
     }

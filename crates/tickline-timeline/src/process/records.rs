@@ -93,7 +93,7 @@ impl State {
 
     #[inline(always)]
     fn apply_plainly(&mut self, at: u64, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
-        // Neither common record holds anything to drop, and the compiler does not see that by itself.
+        // No common record holds anything to drop, and the compiler does not see that by itself.
         match record {
             Record::Begin { site, fields } => {
                 std::mem::forget(record);
@@ -103,6 +103,12 @@ impl State {
                 std::mem::forget(record);
                 let span = self.take_from_thread(depth)?;
                 self.end(span, at, Outcome::Ended, None, sink);
+                Some(())
+            }
+            Record::Request(key, RequestEvent::Tokens(count)) => {
+                std::mem::forget(record);
+                self.events += 1;
+                self.requests.put_out(key, count, at, &mut self.builder, sink);
                 Some(())
             }
             record => self.apply_rare(at, record, sink),

@@ -6,21 +6,20 @@ use super::lane::Lane;
 use crate::limits::block_bytes;
 use crate::{Arrival, Interval, StateKind};
 
-/// The recorder cuts ids to 55 bytes.
-const ID_BYTES: usize = block_bytes(55);
-
+/// What each token touches comes first.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Live {
     pub(super) slot: usize,
-    pub(super) id: Option<Box<str>>,
+    pub(super) tokens: u64,
     /// From its first event to its latest.
     pub(super) time: Interval,
-    pub(super) arrival: Option<Arrival>,
     pub(super) scheduled: Option<u64>,
+    pub(super) id: Option<Box<str>>,
+    pub(super) arrival: Option<Arrival>,
     pub(super) preempted_since: Option<u64>,
     /// Without the preemption that is open.
     pub(super) preempted_ns: u64,
-    pub(super) tokens: u64,
     /// Set if its id has arrived again.
     pub(super) repeats: Option<Box<Repeats>>,
     /// Set if it is drawn.
@@ -37,8 +36,8 @@ pub(super) struct Repeats {
 }
 
 impl Live {
-    /// One with nothing on the heap but its id.
-    pub(super) const BYTES: usize = block_bytes(size_of::<Self>()) + ID_BYTES;
+    /// The recorder cuts ids to 55 bytes.
+    pub(super) const ID_BYTES: usize = block_bytes(55);
     /// Each further arrival, with the box that the first needs.
     pub(super) const REPEAT_BYTES: usize = block_bytes(size_of::<Repeats>()) + block_bytes(4 * size_of::<Arrival>());
 
@@ -60,9 +59,12 @@ impl Live {
     }
 
     /// `start` is when a step began, and `named` when it named this request as a member.
+    #[inline]
     pub(super) fn schedule(&mut self, start: u64, named: u64) {
         // A request that arrived during the step was taken in when it was named.
         let at = if start >= self.time.start { start } else { named };
-        self.scheduled = Some(self.scheduled.map_or(at, |earlier| earlier.min(at)));
+        if self.scheduled.is_none_or(|earlier| at < earlier) {
+            self.scheduled = Some(at);
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! An id that arrives twice may be two requests, or one whose arrival two layers of a server have marked. It is two if it
 //! had put out tokens before it came again, or if it goes on after an ending.
 
+mod in_flight;
 mod lane;
 mod live;
 
@@ -10,13 +11,14 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use in_flight::InFlight;
 use lane::{Caption, Lanes};
 use live::{Live, Repeats};
 use tickline_format::{Ending, Member, RequestEvent, RequestKey};
 
 use super::omissions::Omitted;
 use super::slice_builder::SliceBuilder;
-use crate::limits::{Limits, map_entry_bytes};
+use crate::limits::{Limits, block_bytes, map_entry_bytes};
 use crate::slice::RequestIds;
 use crate::{Anchor, Arrival, Arrow, Batch, Interval, Link, Recent, Served, Sink, Tokens, table};
 
@@ -24,8 +26,9 @@ use crate::{Anchor, Arrival, Arrow, Batch, Interval, Link, Recent, Served, Sink,
 const HOLD_NS: u64 = 1_000_000_000;
 
 /// A request's entry in `live`, and in the list from which some are picked to be cut off.
-const LIVE_ENTRY_BYTES: usize = map_entry_bytes::<RequestKey, Box<Live>>() + size_of::<(u64, RequestKey)>();
-const HELD_ENTRY_BYTES: usize = map_entry_bytes::<RequestKey, Held>() + 2 * size_of::<(u64, RequestKey)>();
+const LIVE_ENTRY_BYTES: usize = InFlight::ENTRY_BYTES + size_of::<(u64, RequestKey)>();
+const HELD_ENTRY_BYTES: usize =
+    map_entry_bytes::<RequestKey, Held>() + block_bytes(size_of::<Live>()) + 2 * size_of::<(u64, RequestKey)>();
 
 /// What is remembered of an id that is not in flight.
 #[derive(Default)]
@@ -50,7 +53,7 @@ struct Held {
 }
 
 pub(super) struct Requests {
-    live: HashMap<RequestKey, Box<Live>>,
+    live: InFlight,
     held: HashMap<RequestKey, Held>,
     /// When each of those ended.
     held_order: VecDeque<(u64, RequestKey)>,
@@ -82,7 +85,7 @@ impl RequestIds for Requests {
 impl Requests {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
-            live: HashMap::default(),
+            live: InFlight::default(),
             held: HashMap::default(),
             held_order: VecDeque::new(),
             known: Recent::new(limits.remembered_requests),
@@ -105,7 +108,7 @@ impl Requests {
         let count = self.live.len() + self.held.len();
         let slots = (count + self.unused_slots.len()) * table::item_bytes::<usize>();
         let tables = self.peaks[0] * LIVE_ENTRY_BYTES + self.peaks[1] * HELD_ENTRY_BYTES + slots;
-        tables + count * Live::BYTES + self.repeats * Live::REPEAT_BYTES + self.lanes.bytes()
+        tables + count * Live::ID_BYTES + self.repeats * Live::REPEAT_BYTES + self.lanes.bytes()
     }
 
     pub(super) fn spoil(&mut self, time: Interval) {
@@ -124,9 +127,7 @@ impl Requests {
         builder: &mut SliceBuilder,
         sink: &mut S,
     ) {
-        if !self.held_order.is_empty() {
-            self.release_held(at.saturating_sub(HOLD_NS), builder, sink);
-        }
+        self.pass_time(at, builder, sink);
         match event {
             RequestEvent::Named(id) => {
                 let known = match self.live.get_mut(&key) {
@@ -137,7 +138,6 @@ impl Requests {
             }
             RequestEvent::Arrived(prompt_tokens) => self.arrive(key, Arrival { at, prompt_tokens }, builder, sink),
             RequestEvent::State(name) => self.enter_state(key, name, at, builder, sink),
-            RequestEvent::Tokens(0) => {}
             RequestEvent::Tokens(count) => self.put_out(key, count, at, builder, sink),
             RequestEvent::Ended(ending) => {
                 self.resume_duplicate(key, builder, sink);
@@ -146,6 +146,13 @@ impl Requests {
                     self.end(key, Some(ending), at, builder, sink);
                 }
             }
+        }
+    }
+
+    #[inline(always)]
+    fn pass_time(&mut self, at: u64, builder: &mut SliceBuilder, sink: &mut impl Sink) {
+        if !self.held_order.is_empty() {
+            self.release_held(at.saturating_sub(HOLD_NS), builder, sink);
         }
     }
 
@@ -217,28 +224,52 @@ impl Requests {
         }
     }
 
-    fn put_out<S: Sink>(&mut self, key: RequestKey, count: u64, at: u64, builder: &mut SliceBuilder, sink: &mut S) {
-        let live = match self.live.get_mut(&key) {
+    #[inline(always)]
+    pub(super) fn put_out<S: Sink>(
+        &mut self,
+        key: RequestKey,
+        count: u64,
+        at: u64,
+        builder: &mut SliceBuilder,
+        sink: &mut S,
+    ) {
+        self.pass_time(at, builder, sink);
+        if count == 0 {
+            return;
+        }
+        let live = match self.live.next_of_batch(key) {
             Some(live) => live,
             None => {
-                self.resume_duplicate(key, builder, sink);
-                if !self.live.contains_key(&key) {
-                    self.begin_midway(key, at, builder, sink);
-                }
-                let Some(live) = self.live.get_mut(&key) else { return };
+                let Some(live) = self.begin_by_output(key, at, builder, sink) else { return };
                 live
             }
         };
-        live.time.end = live.time.end.max(at);
-        let at = live.time.end;
+        let (at, tokens_before) = (live.time.end.max(at), live.tokens);
+        live.time.end = at;
+        live.tokens = tokens_before.saturating_add(count);
         sink.tokens(&Tokens { process: &builder.process, slot: live.slot, key, at, count });
-        if live.tokens == 0
+        if S::DRAWS
+            && tokens_before == 0
             && !live.is_duplicate()
             && let Some(lane) = &mut live.lane
         {
             Lanes::first_token(lane, key, at, builder, sink);
         }
-        live.tokens = live.tokens.saturating_add(count);
+    }
+
+    #[cold]
+    fn begin_by_output(
+        &mut self,
+        key: RequestKey,
+        at: u64,
+        builder: &mut SliceBuilder,
+        sink: &mut impl Sink,
+    ) -> Option<&mut Live> {
+        self.resume_duplicate(key, builder, sink);
+        if !self.live.contains_key(&key) {
+            self.begin_midway(key, at, builder, sink);
+        }
+        self.live.get_mut(&key)
     }
 
     /// Begins a request whose arrival was not seen. Returns `false` for a straggler, such as a token after a cancellation.
@@ -266,7 +297,7 @@ impl Requests {
             ..Live::default()
         };
         self.peaks[0] = self.peaks[0].max(self.live.len() + 1);
-        self.live.entry(key).or_insert(Box::new(live))
+        self.live.insert(key, live)
     }
 
     /// Begins the oldest of the requests that came with an id while it was in flight.
@@ -310,7 +341,7 @@ impl Requests {
         builder: &mut SliceBuilder,
         sink: &mut S,
     ) {
-        let Some(mut live) = self.live.remove(&key) else { return };
+        let Some(mut live) = self.live.remove(&key).map(Box::new) else { return };
         live.time.end = live.time.end.max(at);
         let id = live.id.get_or_insert_with(|| self.id(key).into()).clone();
         let is_partly_seen = live.arrival.is_none() || self.has_hole_in(live.time);
@@ -416,16 +447,18 @@ impl Requests {
     }
 
     fn longest_silent(&self, count: usize) -> impl Iterator<Item = RequestKey> + use<> {
-        let mut keys: Vec<_> = self.live.iter().map(|(&key, live)| (live.time.end, key)).collect();
+        let mut keys: Vec<_> = self.live.iter().map(|(key, live)| (live.time.end, key)).collect();
         keys.sort_unstable();
         keys.into_iter().take(count).map(|(_, key)| key)
     }
 
     /// Adds members to a batch. For a step, `times` are when it began and when it named them.
     pub(super) fn add_members<S: Sink>(&mut self, members: &[u8], batch: &mut Batch, times: Option<(u64, u64)>) {
+        // A copy can stay in registers.
+        let mut sum = *batch;
         for member in Member::list(members) {
-            batch.add(member);
-            match (self.live.get_mut(&member.key), times) {
+            sum.add(member);
+            match (self.live.next_of_batch(member.key), times) {
                 (Some(live), Some((start, named))) => live.schedule(start, named),
                 // Its id is needed when the batch ends.
                 (None, _) if S::DRAWS => {
@@ -434,6 +467,7 @@ impl Requests {
                 _ => {}
             }
         }
+        *batch = sum;
     }
 
     /// Draws the arrows of a batch that has just been given. `joined` is in order.
@@ -441,7 +475,7 @@ impl Requests {
         for Member { key, .. } in Member::list(members) {
             // An id that stays in a batch may be that of a new request, which then has no arrow yet.
             let is_wanted = sink.wants_every_arrow(key) || joined.binary_search(&key).is_ok();
-            if let Some(live) = self.live.get_mut(&key) {
+            if let Some(live) = self.live.next_of_batch(key) {
                 if let Some(lane) = live.lane.as_mut().filter(|lane| is_wanted || !lane.has_arrow()) {
                     self.lanes.add_arrow(lane, batch);
                 }
