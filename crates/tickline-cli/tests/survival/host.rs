@@ -19,8 +19,8 @@ const NO_JSON: (&str, &str) = ("TICKLINE_JSON", "0");
 #[test]
 fn a_daemon_that_closes_its_descriptors_keeps_the_files_that_it_opens_next() {
     let program = Program::new(|kernel| {
-        if kernel == "old" {
-            forbid(libc::SYS_close_range, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+        if kernel == "filtered" {
+            forbid(libc::SYS_close_range, libc::SECCOMP_RET_KILL_PROCESS);
         }
         drop(span!("before"));
         tickline::flush();
@@ -48,7 +48,7 @@ fn a_daemon_that_closes_its_descriptors_keeps_the_files_that_it_opens_next() {
             File::open(name).unwrap().try_lock().unwrap();
         }
     });
-    for kernel in ["new", "old"] {
+    for kernel in ["open", "filtered"] {
         program.run_with(kernel, &[ON]);
         let trace = program.export(&[]);
         assert_eq!((trace.all("before").len(), trace.all("after").len(), trace.lost()), (1, 3000, 0), "{kernel}");
@@ -58,8 +58,8 @@ fn a_daemon_that_closes_its_descriptors_keeps_the_files_that_it_opens_next() {
 #[test]
 fn a_host_without_a_free_descriptor_is_recorded_within_the_budget() {
     let program = Program::new(|kernel| {
-        if kernel == "old" {
-            forbid(libc::SYS_close_range, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+        if kernel == "filtered" {
+            forbid(libc::SYS_close_range, libc::SECCOMP_RET_KILL_PROCESS);
         }
         drop(span!("before"));
         tickline::flush();
@@ -73,13 +73,13 @@ fn a_host_without_a_free_descriptor_is_recorded_within_the_budget() {
         drop(all);
         answer(crate::support::bytes_in("tickline-out".as_ref()));
     });
-    for kernel in ["new", "old"] {
+    for kernel in ["open", "filtered"] {
         let run = program.run_with(kernel, &[ON, NO_JSON, ("TICKLINE_MAX_DISK", "4MiB")]);
         assert!(run.answers()[0].parse::<u64>().unwrap() <= 4 << 20, "{kernel}: {run:?}");
         let (recorded, lost) = accounts(&report(&program));
         // Without a table of its own, it cannot claim more room meanwhile.
         assert!(
-            recorded > if kernel == "new" { 2000 } else { 100 } && recorded + lost == 10_001,
+            recorded > if kernel == "open" { 2000 } else { 100 } && recorded + lost == 10_001,
             "{kernel}: {recorded} and {lost}"
         );
     }

@@ -45,9 +45,13 @@ pub(crate) fn has_own_table() -> bool {
     !Descriptor::is_table_shared()
 }
 
-/// Linux 5.9 has the call, and container runtimes allow it where they refuse `unshare`.
+/// Linux 5.9 has the call. A seccomp filter that is older may end the process for it, and nothing tells whether it will.
 #[cfg(target_os = "linux")]
 fn unshare() -> bool {
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    if !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0") {
+        return false;
+    }
     // SAFETY: with this flag the call closes descriptors only in a new table, in which nothing owns any yet.
     unsafe { libc::syscall(libc::SYS_close_range, 0_u32, u32::MAX, libc::CLOSE_RANGE_UNSHARE) == 0 }
 }
