@@ -29,8 +29,9 @@ const COMMANDS: [(&str, &[&str]); 8] = [
 const EVENTS: [u64; 3] = [256, 400_000, 4_000_000];
 
 pub fn print() {
-    println!("\nMillions of events a CPU second; MiB; CPU time, times that for a tenth; ms for a tiny input.\n");
+    println!("\nMillions of events a CPU second.\n");
     println!("| Shape | `{}` |\n|---|{}", COMMANDS.map(|(name, _)| name).join("` | `"), "---|".repeat(COMMANDS.len()));
+    let (mut most_mib, mut most_growth, mut most_ms) = (0_f64, 0_f64, 0_f64);
     for (shape, title) in SHAPES {
         let inputs = EVENTS.map(|events| record(shape, events));
         let events = programs::recorded(inputs[2].path());
@@ -38,11 +39,16 @@ pub fn print() {
         let cell = |(_, arguments): (_, &[&str])| {
             let [tiny, usual, large] = inputs.each_ref().map(|input| cost(arguments, input));
             let read = events * if arguments.contains(&"IN") { 2 } else { 1 };
-            let (rate, growth) = (read as f64 / large.cpu_seconds / 1e6, large.cpu_seconds / usual.cpu_seconds);
-            format!("{rate:.1}; {:.0}; {growth:.0}; {:.0}", large.peak_mib, tiny.wall_seconds * 1e3)
+            most_mib = most_mib.max(large.peak_mib);
+            most_growth = most_growth.max(large.cpu_seconds / usual.cpu_seconds);
+            most_ms = most_ms.max(tiny.wall_seconds * 1e3);
+            format!("{:.1}", read as f64 / large.cpu_seconds / 1e6)
         };
         println!("| {title} | {} |", COMMANDS.map(cell).join(" | "));
     }
+    println!(
+        "\nAt most {most_mib:.0} MiB, {most_growth:.0} times the CPU time for a tenth, and {most_ms:.0} ms for a tiny input."
+    );
 }
 
 fn record(shape: &str, events: u64) -> TempDir {
