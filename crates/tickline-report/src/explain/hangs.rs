@@ -197,7 +197,7 @@ fn explain(group: &[&Hang], known @ Known { labels, .. }: &Known<'_>) -> Finding
         labels.clock(time.start),
         stall.words(&millis(time.duration() as f64)),
         span.map_or(String::new(), |span| format!(", in {}", place(span, &span_location))),
-        if stall.is_over { "" } else { ", and had not recovered when the recording ended" },
+        if stall.is_over { String::new() } else { format!(", and had not recovered by {}", labels.clock(time.end)) },
     );
     let mut blamed = (*process, own);
     if let Some((window, silence)) = silent {

@@ -51,6 +51,8 @@ function spikeNear(plot, x) {
   return spike;
 }
 
+const MARK_PX = 19;
+
 /** Hooks that keep a numbered mark on the time of each finding. */
 function markFindings(findings) {
   const marks = findings.flatMap(({ range_s, text }, index) => {
@@ -59,10 +61,17 @@ function markFindings(findings) {
   });
   const place = (plot) => {
     const { min, max } = plot.scales.x;
-    for (const { mark, range_s } of marks) {
+    let free = -Infinity;
+    for (const { mark, range_s } of marks.toSorted((a, b) => a.range_s[0] - b.range_s[0])) {
       const [from, to] = range_s.map((at) => (100 * (Math.min(max, Math.max(min, at)) - min)) / (max - min));
       mark.hidden = range_s[1] < min || range_s[0] > max;
       Object.assign(mark.style, { left: `${from}%`, width: `${to - from}%` });
+      if (mark.hidden) continue;
+      // A number moves aside for the one before it.
+      const own = (from / 100) * plot.over.clientWidth;
+      const at = Math.min(Math.max(own, free), plot.over.clientWidth);
+      mark.firstChild.style.left = `${at - own}px`;
+      free = at + MARK_PX;
     }
   };
   return { init: [(plot) => plot.over.append(...marks.map(({ mark }) => mark))], draw: [place] };
