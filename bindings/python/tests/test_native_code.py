@@ -109,3 +109,10 @@ def test_c_gives_device_times_and_transfers(program, built, cuda):
         run.trace.tracks[run.trace.all("own")[1]["pid"], run.trace.all("own")[1]["tid"]],
     ) == (7, "npu:0 stream 3 #1")
     assert (run.report["links"][0]["serialize_ratio"], run.report["links"][0]["wire_time"]) == (0.25, "round trip")
+
+
+@pytest.mark.parametrize(("name", "stream"), [("c_shared", 0), ("c_per_thread", 2)])
+def test_stream_0_is_the_default_stream_that_was_compiled_for(program, built, cuda, name, stream):
+    trace = program.start(built / name, "elsewhere", **cuda).trace
+    tracks = [trace.tracks[it["pid"], it["tid"]] for it in trace.all("cuda")]
+    assert sum(f" stream {stream} " in track for track in tracks) == 1, tracks

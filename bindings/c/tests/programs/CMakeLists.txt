@@ -15,3 +15,7 @@ target_link_libraries(cpp_static tickline::static)
 
 add_library(kernel SHARED kernel.c)
 target_link_libraries(kernel tickline::tickline)
+
+add_executable(c_per_thread everything.c)
+target_compile_definitions(c_per_thread PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
+target_link_libraries(c_per_thread tickline::tickline Threads::Threads)

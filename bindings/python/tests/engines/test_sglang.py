@@ -18,9 +18,10 @@ SERVE = [PROGRAMS / "sglang", "serve", "--json-model-override-args", json.dumps(
 ONE_AT_A_TIME = ("--concurrency=1", "--requests=10")
 
 
-def test_the_report_agrees_with_a_client(server: Server) -> None:
+@pytest.mark.parametrize("options", [ONE_AT_A_TIME, ()], ids=["one at a time", "four at once"])
+def test_the_report_agrees_with_a_client(server: Server, options: tuple[str, ...]) -> None:
     with server.capture() as recording:
-        client = server.measure(*ONE_AT_A_TIME)
+        client = server.measure(*options)
         assert server.is_up()
     recording.assert_agrees_with(client)
     assert recording.labels()[:3] == ["api server", "detokenizer", "scheduler rank 0"]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ SERVE = [
     json.dumps(SHAPE),
     *OPTIONS.split(),
 ]
+RUST_FRONT_END = Path(find_spec("vllm").origin).with_name("vllm-rs")
 
 
 def bench(server: Server) -> dict[str, float]:
@@ -117,6 +119,15 @@ def test_data_and_tensor_parallelism_switched_on_by_a_file(tmp_path: Path) -> No
     assert {it["step"] for it in stragglers} == {"worker_step"}
     steady = [it for it in stragglers if 2 * it["straggled"] > it["steps"]]
     assert [it["process"] for it in steady if it["median_lead_ms"] > 5] == ["worker dp 1 rank 1"]
+
+
+@pytest.mark.skipif(not RUST_FRONT_END.exists(), reason="this release has no front end in Rust")
+def test_the_rust_front_end_has_steps_and_no_serving_figures(tmp_path: Path) -> None:
+    with serving(tmp_path, *SERVE, TICKLINE="1", VLLM_USE_RUST_FRONTEND="1") as server:
+        server.ask(10)
+        recording = server.stop()
+    assert len(recording.steps()) >= 10 and recording.report["serving"] is None
+    assert any("cannot follow vLLM's Rust front end" in warning for warning in recording.report["warnings"])
 
 
 OFFLINE = f"""
