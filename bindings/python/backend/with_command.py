@@ -31,13 +31,19 @@ def build_sdist(folder: str, config_settings: dict[str, Any] | None = None) -> s
         return str(maturin.build_sdist(folder, config_settings))
 
 
-def build_wheel(folder: str, config_settings: dict[str, Any] | None = None, metadata: str | None = None) -> str:
-    """`pip wheel -C profile=dev` makes a quick build."""
-    profile = (config_settings or {}).get("profile", "release")
+def _build_command(profile: str) -> str:
     manifest = maturin.get_config().get("manifest-path", "Cargo.toml")
     cargo = ["cargo", "build", "--manifest-path", manifest, "--package", "tickline-cli", "--profile", profile]
     messages = subprocess.check_output([*cargo, "--message-format", "json-render-diagnostics"], text=True)
     (command,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
+    return str(command)
+
+
+def build_wheel(folder: str, config_settings: dict[str, Any] | None = None, metadata: str | None = None) -> str:
+    """`pip wheel -C profile=dev` makes a quick build, and `-C command=PATH` takes a command that is built already."""
+    settings = config_settings or {}
+    profile = settings.get("profile", "release")
+    command = settings.get("command") or _build_command(profile)
     with _scripts_folder() as scripts:
         subprocess.check_call(["strip", "-o", scripts / "tickline", command])
         return str(maturin.build_wheel(folder, {"build-args": f"--profile {profile}"}, metadata))
