@@ -111,11 +111,11 @@ def test_a_process_that_is_about_to_be_killed_ends_its_capture(program: Program)
     assert [f"-{told}-" in str(it) for it in program.home.glob("tickline-out/*/chrome_tracing.json")] == [True]
 
 
-def test_a_request_arrives_when_uvicorn_reads_it(program: Program) -> None:
+def test_a_request_arrives_when_the_kernel_receives_it(program: Program) -> None:
     """All that runs before the application is in the TTFT, as is a wait for the loop."""
     write_vllm(program)
     main = """
-        import threading, time, vllm, fastapi, httpx, socket, tickline, uvicorn
+        import threading, time, vllm, fastapi, socket, tickline, uvicorn
         from tickline.hooks.presets import _http
         api = fastapi.FastAPI()
 
@@ -130,8 +130,11 @@ def test_a_request_arrives_when_uvicorn_reads_it(program: Program) -> None:
 
         listener = socket.create_server(("127.0.0.1", 0))
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off"))
-        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
         tickline.start()
-        httpx.get(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60)
+        client = socket.create_connection(listener.getsockname())
+        client.sendall(b"GET / HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n")
+        time.sleep(0.3)
+        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+        client.recv(1)
     """
-    assert program.run(dedent(main)).report["serving"]["mean_ttft_ms"] >= 300
+    assert program.run(dedent(main)).report["serving"]["mean_ttft_ms"] >= 590

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+import socket
+import struct
+from asyncio import BaseTransport
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +18,8 @@ from ..._native import Call
 from ._shared import Handling
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
+# Linux's `struct tcp_info`, up to `tcpi_last_data_recv`.
+_LAST_DATA_RECV = struct.Struct("52xI")
 
 
 @dataclass(slots=True)
@@ -29,8 +34,20 @@ _exchange: ContextVar[_Exchange | None] = ContextVar("tickline_exchange", defaul
 
 def parse(call: Call) -> Handling:
     """uvicorn has read a request's headers. The application hears of it only after the loop's other work."""
-    call.this._tickline_received = monotonic()
+    call.this._tickline_received = monotonic() - _seconds_in_kernel(call.arguments["transport"])
     yield from ()
+
+
+def _seconds_in_kernel(transport: BaseTransport) -> float:
+    """How long ago a connection last received data, to a tick of the kernel's clock. A busy loop reads it only later."""
+    connection = transport.get_extra_info("socket")
+    if connection is None:
+        return 0
+    try:
+        (ms,) = _LAST_DATA_RECV.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_RECV.size))
+    except (OSError, struct.error):
+        return 0
+    return float(ms) / 1000
 
 
 def receive(call: Call) -> Handling:
