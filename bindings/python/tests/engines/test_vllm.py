@@ -123,7 +123,9 @@ def test_data_and_tensor_parallelism_switched_on_by_a_file(tmp_path: Path) -> No
 
 @pytest.mark.skipif(not RUST_FRONT_END.exists(), reason="this release has no front end in Rust")
 def test_the_rust_front_end_has_steps_and_no_serving_figures(tmp_path: Path) -> None:
-    with serving(tmp_path, *SERVE, TICKLINE="1", VLLM_USE_RUST_FRONTEND="1") as server:
+    # In older releases it refuses `--hf-overrides`.
+    command = [PROGRAMS / "vllm", "serve", MODEL, "--served-model-name", MODEL, *OPTIONS.split()]
+    with serving(tmp_path, *command, TICKLINE="1", VLLM_USE_RUST_FRONTEND="1") as server:
         server.ask(10)
         recording = server.stop()
     assert len(recording.steps()) >= 10 and recording.report["serving"] is None
