@@ -33,6 +33,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    /// Whether steps take up most of this time.
+    pub(super) fn is_in_steps(&self, time: Interval) -> bool {
+        2.0 * self.in_steps.within(time) > time.duration() as f64
+    }
+
     #[inline]
     pub(super) fn add_step(&mut self, step: &Step) {
         let (ns, size) = (step.time.duration() as f64, step.amount.batch_size);

@@ -19,6 +19,7 @@ use crate::series::Series;
 use crate::steps::Step;
 
 const MAX_KINDS: usize = 16;
+const MAX_THREADS: usize = 16;
 /// A slow step waits so long for the samples of its thread, and for the counters of waits for a core.
 const PATIENCE_NS: u64 = 600_000_000;
 const MAX_WAITING: usize = 4096;
@@ -33,13 +34,17 @@ pub(crate) struct LiveCauses {
     /// By name, the start of the current slowdown and how much of its excess has been given.
     slowdowns: BTreeMap<NameId, (u64, f64)>,
     waiting: VecDeque<Slow>,
-    /// Of the thread that runs the steps.
-    waited_for_gil: Series,
+    /// By thread.
+    waited_for_gil: BTreeMap<u32, Series>,
+    /// Each with its thread. They wait as slow steps do.
+    blocked_loops: VecDeque<(u32, Interval)>,
     gaps: Gaps,
     last_end: Option<u64>,
-    /// The latest hang or blocked loop, whose time is given already.
-    stalled: Interval,
-    stall_since: u64,
+    /// The latest hang, whose time is given already.
+    hang: Interval,
+    hang_since: u64,
+    /// Slow gaps between steps, each with its excess.
+    slow_gaps: VecDeque<(Interval, f64)>,
     /// The requests in flight, and how many of them have been since before the last step ended.
     requests: u64,
     requests_at_last_end: u64,
@@ -55,6 +60,7 @@ impl LiveCauses {
         self.engine.thread = step.thread;
         self.add_gap(step);
         self.engine.cpu_waits.add_step(step);
+        self.engine.in_steps.add(step.time, step.time.duration() as f64);
         self.stretch.1 += step.time.duration() as f64;
         let Some(kind) = self.kinds.get_mut(&step.name) else {
             // The first step of a kind warms everything up.
@@ -84,8 +90,8 @@ impl LiveCauses {
         let Some(start) = self.last_end.replace(step.time.end).filter(|&end| end <= step.time.start) else { return };
         let gap = Interval { start, end: step.time.start };
         let is_slow = gap.duration() > self.gaps.limit_ns().max(MIN_WAIT_NS).max(step.time.duration());
-        if is_slow && had_work && !lies_in(gap, self.stalled) {
-            self.lost.push((Cause::BetweenSteps, gap.duration().saturating_sub(self.gaps.usual_ns()) as f64));
+        if is_slow && had_work && !lies_in(gap, self.hang) && self.slow_gaps.len() < MAX_WAITING {
+            self.slow_gaps.push_back((gap, gap.duration().saturating_sub(self.gaps.usual_ns()) as f64));
         }
         self.gaps.add(gap.duration());
     }
@@ -99,16 +105,56 @@ impl LiveCauses {
     }
 
     pub(crate) fn add_thread_state(&mut self, tid: u32, state: ThreadState, time: Interval) {
-        if state == ThreadState::Gil && tid == self.engine.thread {
-            self.waited_for_gil.add(time, time.duration() as f64);
+        let has_room = || self.waited_for_gil.len() < MAX_THREADS || self.waited_for_gil.contains_key(&tid);
+        if state == ThreadState::Gil && (tid == self.engine.thread || has_room()) {
+            self.waited_for_gil.entry(tid).or_default().add(time, time.duration() as f64);
         }
     }
 
+    fn has_waited_for_gil(&self, tid: u32, time: Interval, excess_ns: f64) -> bool {
+        self.waited_for_gil.get(&tid).is_some_and(|waits| 2.0 * waits.within(time) > excess_ns)
+    }
+
     pub(crate) fn add_stall(&mut self, stall: &Stall, time: Interval) {
-        let goes_on = std::mem::replace(&mut self.stall_since, stall.since) == stall.since;
-        let more = time.end.saturating_sub(if goes_on { self.stalled.end } else { time.start });
-        self.lost.push((if stall.kind == StallKind::EventLoop { Cause::EventLoop } else { Cause::Hang }, more as f64));
-        self.stalled = time;
+        if stall.kind != StallKind::EventLoop {
+            let goes_on = std::mem::replace(&mut self.hang_since, stall.since) == stall.since;
+            let more = time.end.saturating_sub(if goes_on { self.hang.end } else { time.start });
+            self.lost.push((Cause::Hang, more as f64));
+            self.hang = time;
+        } else if stall.is_over && self.blocked_loops.len() < MAX_WAITING {
+            self.blocked_loops.push_back((stall.tid, time));
+        }
+    }
+
+    /// As in the report, a pause counts for what held its thread up, where that is known.
+    fn add_pause(&mut self, tid: u32, time: Interval, excess_ns: f64, otherwise: Cause) {
+        let cause = if 2.0 * self.engine.collecting.within(time) > excess_ns {
+            Cause::GarbageCollection
+        } else if self.has_waited_for_gil(tid, time, excess_ns) {
+            Cause::Gil
+        } else {
+            otherwise
+        };
+        self.lost.push((cause, excess_ns));
+    }
+
+    fn settle_pauses(&mut self, due: u64) {
+        while let Some((tid, time)) = self.blocked_loops.pop_front_if(|(_, time)| time.end <= due) {
+            if tid == self.engine.thread {
+                // An engine may run its steps on the loop. They are judged as steps.
+                if self.engine.is_in_steps(time) {
+                    continue;
+                }
+                self.slow_gaps.retain(|&(gap, _)| !lies_in(gap, time));
+            }
+            if !lies_in(time, self.hang) {
+                self.add_pause(tid, time, time.duration() as f64, Cause::EventLoop);
+            }
+        }
+        // A loop that a gap lies in may end a little later.
+        while let Some((gap, ns)) = self.slow_gaps.pop_front_if(|(gap, _)| gap.end + PATIENCE_NS <= due) {
+            self.add_pause(self.engine.thread, gap, ns, Cause::BetweenSteps);
+        }
     }
 
     pub(crate) fn begin_request(&mut self) {
@@ -122,6 +168,7 @@ impl LiveCauses {
 
     pub(crate) fn settle(&mut self, now: u64) {
         let due = now.saturating_sub(PATIENCE_NS);
+        self.settle_pauses(due);
         if due >= self.stretch.0 + STARVATION_NS {
             let (start, in_steps) = std::mem::replace(&mut self.stretch, (due, 0.0));
             let time = Interval { start, end: due };
@@ -135,8 +182,10 @@ impl LiveCauses {
             let typical = self.kinds[&slow.step.name].peers.typical(&slow.step);
             let division = Division::new(&slow, &typical, &self.engine, None, true);
             let cause = match division.cause.0 {
-                _ if lies_in(self.stalled, slow.step.time) && self.stalled.duration() > 0 => continue,
-                Cause::OffCpu if 2.0 * self.waited_for_gil.within(slow.step.time) > slow.excess_ns() => Cause::Gil,
+                _ if lies_in(self.hang, slow.step.time) && self.hang.duration() > 0 => continue,
+                Cause::OffCpu if self.has_waited_for_gil(slow.step.thread, slow.step.time, slow.excess_ns()) => {
+                    Cause::Gil
+                }
                 Cause::OffCpu | Cause::Throttled if self.is_starved && !division.has_blocked => continue,
                 cause => cause,
             };

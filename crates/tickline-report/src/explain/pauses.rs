@@ -144,8 +144,7 @@ impl Pauses {
         for (process, engine) in self.processes.iter().zip(&gathered.engines) {
             // An engine may run its steps on the loop. They are judged as steps.
             let is_own = |&&Pause { window: Window { thread, time, .. }, .. }: &&Pause| {
-                let is_in_steps =
-                    thread == engine.thread && 2.0 * engine.in_steps.within(time) > time.duration() as f64;
+                let is_in_steps = thread == engine.thread && engine.is_in_steps(time);
                 !is_in_steps && self.serving_since.or(process.first_span).is_some_and(|since| time.end > since)
             };
             let mut loops: Vec<_> = process.blocked_loops.iter().filter(is_own).collect();
