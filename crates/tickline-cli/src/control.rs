@@ -208,7 +208,10 @@ fn describe(answer: &Answer) -> String {
             HumanBytes(capture.disk_share_bytes)
         ));
         if capture.incidents_not_saved > 0 {
-            lines.push(format!("  incidents    {} were only counted", capture.incidents_not_saved));
+            lines.push(format!(
+                "  incidents    {} were not saved, to stay within the limits on incidents",
+                capture.incidents_not_saved
+            ));
         }
         lines.extend(capture.stall.as_ref().map(|_| format!("  stalled      it {}", crate::health::state(answer))));
         lines.extend(capture.failure.iter().map(|cause| format!("  not writing  {cause}")));

@@ -92,7 +92,7 @@ fn export_within_budget(
     let trace = written.with_context(|| format!("no trace was written (for one, run: {command})"))?;
     terminal::summarise(&trace.timeline, &trace.summary);
     let rest = match trace.extent {
-        Extent::Whole => String::new(),
+        Extent::Whole => "; for the findings, run: tickline report".to_owned(),
         extent => format!(", {extent}; for all of it, run: {command}"),
     };
     note(format_args!("wrote {} ({} spans){rest}", room.folder.path().join(TRACE_FILE).display(), trace.spans));

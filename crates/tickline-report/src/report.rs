@@ -53,6 +53,9 @@ pub struct Report {
     /// The samples of the slow steps and of typical ones, for the page.
     #[serde(skip)]
     pub(crate) stacks: [explain::Counts; 2],
+    /// Why the recording was saved, if it is an incident.
+    #[serde(skip)]
+    pub(crate) incident: Option<String>,
     /// These three are for the later walks of the same timeline.
     #[serde(skip)]
     pub(crate) cpu_waits: Vec<crate::cpu_waits::CpuWaits>,
@@ -158,6 +161,7 @@ impl Report {
             notes,
             warnings: summary.warnings,
             stacks,
+            incident: timeline.incident().map(|(_, incident, _)| incident.cause.clone()),
             cpu_waits,
             warmup,
             names,

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
+use tickline_format::Incident;
+
 use crate::capture::Placement;
 use crate::limits::Limits;
 use crate::reader::Reader;
@@ -71,6 +73,15 @@ impl Timeline {
     pub fn unavailable(&self) -> Vec<&str> {
         let names = self.captures.iter().flat_map(|(capture, _)| &capture.header.unavailable);
         names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// If one of its captures is an incident and no other is: that process's index, the incident, and the time of its cause.
+    pub fn incident(&self) -> Option<(usize, &Incident, Interval)> {
+        let mut all = self.captures.iter().filter_map(|(capture, it)| Some((capture, it, capture.incident.as_ref()?)));
+        let (capture, process, incident) = all.next().filter(|_| all.next().is_none())?;
+        let began = capture.time().start;
+        let [start, end] = [incident.since_ns, incident.until_ns].map(|ns| began.saturating_add(ns));
+        Some((process.index, incident, Interval { start, end }))
     }
 
     /// The time at which its last capture ends.

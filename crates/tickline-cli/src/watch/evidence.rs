@@ -59,7 +59,10 @@ fn add_recordings(event: &Event, directory: &Path, folder: &Arc<Folder>, summary
                 std::io::copy(&mut source, &mut copy.create_file(name)?)?;
             }
         }
-        copies.extend(Capture::open(copy.path()).ok());
+        if let Ok(mut copy) = Capture::open(copy.path()) {
+            copy.incident = capture.incident;
+            copies.push(copy);
+        }
     }
     for copy in &mut copies {
         copy.resolver = Some(crate::debug_info::resolve);

@@ -158,7 +158,7 @@ fn a_new_worst_case_is_saved_after_any_number_of_lesser_ones() {
     let program = Program::new(engine);
     let settings = [("TICKLINE_MAX_DISK", "32MiB"), ("TICKLINE_SLOW", "stalled>20ms"), ("TICKLINE_JSON", "0")];
     let runs: Vec<_> = (0..40).flat_map(|_| run_ranks(&program, &["25"; 4], &settings)).collect();
-    let counted = runs.iter().filter(|run| run.stderr.contains("1 incidents were only counted")).count();
+    let counted = runs.iter().filter(|run| run.stderr.contains("1 more incidents were counted and not saved")).count();
     assert!(counted > 50 && counted + incidents(&program).len() == 160, "{counted}");
 
     let worst = run_ranks(&program, &["450"], &settings)[0].incidents().remove(0);

@@ -30,7 +30,8 @@ impl Display for Diff {
         }
         writeln!(
             out,
-            "\nSpans are compared at equal work. The effect is the time added, as a share of A's steps or requests."
+            "\nThe change is at equal work, so it can differ from that of P50. The effect is the time added, as a share of A's \
+             steps or requests.\nP99 and rare stalls are not judged; `tickline report` finds those."
         )?;
         if self.spans.len() > MAX_ROWS {
             writeln!(out, "The table shows its first {MAX_ROWS} rows; --json gives all.")?;

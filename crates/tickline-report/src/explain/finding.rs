@@ -132,6 +132,9 @@ pub(crate) struct Finding {
     /// When its cases were, each with the nanoseconds that it lost.
     #[serde(skip)]
     pub(super) covers: Vec<(Interval, f64)>,
+    /// The report is of an incident, which was saved for this.
+    #[serde(skip)]
+    pub(super) is_incident: bool,
 }
 
 #[derive(Serialize)]
@@ -186,6 +189,7 @@ impl Finding {
             stack: Vec::new(),
             other_threads: Vec::new(),
             interval: None,
+            is_incident: false,
             covers: Vec::new(),
         }
     }
@@ -237,7 +241,7 @@ impl Finding {
     }
 }
 
-/// Makes one finding of cases that are alike, which tells of the worst. `what` follows their count.
+/// Makes one finding of cases that are alike, which tells of the worst, or of an incident's own. `what` follows their count.
 pub(super) fn merge(cases: impl IntoIterator<Item = Finding>, what: &str) -> Option<Finding> {
     let mut cases = Vec::from_iter(cases);
     // One that names code tells more than one that is a little worse.
@@ -245,7 +249,10 @@ pub(super) fn merge(cases: impl IntoIterator<Item = Finding>, what: &str) -> Opt
         (if case.cause == Cause::Slowdown { case.total_ms } else { case.ms })
             * if case.stack.is_empty() { 1.0 } else { 2.0 }
     };
-    let worst = (0..cases.len()).max_by(|&a, &b| weight(&cases[a]).total_cmp(&weight(&cases[b])))?;
+    let worst = (0..cases.len()).max_by(|&a, &b| {
+        let (a, b) = (&cases[a], &cases[b]);
+        a.is_incident.cmp(&b.is_incident).then(weight(a).total_cmp(&weight(b)))
+    })?;
     let mut merged = cases.swap_remove(worst);
     for case in cases {
         merged.count += case.count;

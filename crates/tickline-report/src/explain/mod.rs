@@ -203,7 +203,8 @@ impl Gathered {
         findings.append(&mut caused);
 
         let order = |a: &Finding, b: &Finding| {
-            (b.cause == Cause::Hang).cmp(&(a.cause == Cause::Hang)).then(b.total_ms.total_cmp(&a.total_ms))
+            let rank = |it: &Finding| (it.cause == Cause::Hang, it.is_incident);
+            rank(b).cmp(&rank(a)).then(b.total_ms.total_cmp(&a.total_ms))
         };
         findings.sort_by(order);
         // Failures may cost no time, and must not be crowded out.

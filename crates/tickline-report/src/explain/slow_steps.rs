@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tickline_format::ThreadState;
+use tickline_format::{IncidentKind, ThreadState};
 
 use super::Known;
 use super::division::Division;
 use super::finding::{Cause, Finding, command, count_of, merge, millis};
 use super::judged::Slow;
-use super::measures::MIN_EXCESS_NS;
+use super::measures::{MIN_EXCESS_NS, lies_in};
 use super::stacks::{Diagnosis, Subject, Window};
 use crate::names::NameId;
 use crate::steps::Step;
@@ -213,6 +213,9 @@ fn explain(
         Finding::new(cause, excess, text, command).divided(&division.parts).at(step.process, step.time, labels);
     finding.set_span(span, step.name, labels);
     finding.step = Some(step.number);
+    finding.is_incident = labels.timeline.incident().is_some_and(|(process, incident, time)| {
+        incident.kind == IncidentKind::Slow && process == step.process && lies_in(time, step.time)
+    });
     finding.count += slow.others.0;
     finding.total_ms += slow.others.1 / 1e6;
     if let Some(diagnosis) = diagnosis {
@@ -225,6 +228,7 @@ fn explain(
     let exceeds =
         |(share, deviations): (f64, f64)| excess >= (share * slow.expected.ns).max(deviations * slow.expected.noise_ns);
     let stands_out = match cause {
+        _ if finding.is_incident => true,
         _ if is_machine => excess >= MIN_DESCHEDULED_NS && exceeds(LARGE),
         Cause::Unknown | Cause::Rank => excess >= MIN_EXCESS_NS && exceeds(LARGE),
         _ => excess >= MIN_EXCESS_NS && (exceeds(LARGE) || exceeds(CLEAR)),

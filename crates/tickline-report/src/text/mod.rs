@@ -20,6 +20,9 @@ impl Display for Report {
         if self.warmup_steps > 0 {
             notes.push(format!("All that began before {} steps had ended is left out as warm-up.", self.warmup_steps));
         }
+        if let Some(cause) = &self.incident {
+            writeln!(out, "Incident: {}\n", printable(cause))?;
+        }
         write_findings(out, &self.findings)?;
         if let Some(serving) = &self.serving {
             write_serving(out, serving)?;

@@ -214,7 +214,7 @@ impl Losses {
             line.push_str("; lost the oldest events to the disk budget (TICKLINE_MAX_DISK)");
         }
         if let count @ 1.. = self.incidents.count.load(Relaxed) {
-            let _ = write!(line, "; {count} incidents were only counted");
+            let _ = write!(line, "; {count} more incidents were counted and not saved");
         }
         if !self.unmatched.is_empty() {
             let _ = write!(line, "; TICKLINE_SLOW names {}, which no recorded span had", self.unmatched.join(", "));
