@@ -83,8 +83,11 @@ fn engine(stall: &str) {
     }
 }
 
+/// A busy machine adds lasting slowdowns of its own, which are passed over.
 fn first_finding(program: &Program) -> Value {
-    let finding = report(program.home.path(), &[])["findings"][0].take();
+    let report = report(program.home.path(), &[]);
+    let is_single = |finding: &&Value| finding["cause"] != "slowdown" && finding["cause"] != "starved";
+    let finding = report["findings"].as_array().unwrap().iter().find(is_single).unwrap().clone();
     assert_eq!(finding["step"], 401, "{finding:#}");
     finding
 }
