@@ -14,7 +14,6 @@ OPTIONS = f"""--model-path {MODEL} --device cpu --attention-backend torch_native
     --grammar-backend none --load-format dummy --context-length 1024 --max-total-tokens 2048 --max-running-requests 32
     --schedule-conservativeness 0.1 --skip-server-warmup"""
 SERVE = [PROGRAMS / "sglang", "serve", "--json-model-override-args", json.dumps(SHAPE), *OPTIONS.split()]
-# Several clients would ask at the same moment, and wait in the kernel for the API server, where no hook sees them.
 ONE_AT_A_TIME = ("--concurrency=1", "--requests=10")
 
 
