@@ -61,11 +61,11 @@ pub(crate) fn place(mut captures: Vec<Capture>) -> Vec<(Capture, Process)> {
 
 /// As in [`Process::run`]. Alignment may have changed the order in which they began.
 fn runs(captures: &[Capture]) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..captures.len()).collect();
-    order.sort_by_key(|&index| captures[index].time().start);
+    let mut order: Vec<_> = captures.iter().map(|capture| capture.time().start).zip(0_usize..).collect();
+    order.sort_unstable();
     let (mut runs, mut run, mut run_end) = (vec![0; captures.len()], 0, None);
-    for index in order {
-        run += usize::from(run_end.is_some_and(|end| end < captures[index].time().start));
+    for (start, index) in order {
+        run += usize::from(run_end.is_some_and(|end| end < start));
         runs[index] = run;
         run_end = run_end.max(Some(captures[index].time().end));
     }
