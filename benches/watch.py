@@ -22,7 +22,7 @@ SECONDS = 70
 def rank(output_tokens: int, period: float, filler_mib: int, has_requests: bool) -> None:
     """Writes the filler, which stands for hours of history, and then serves until it is killed.
 
-    The ranks of one engine share their batch, and only the first records its requests, as under the presets.
+    The ranks of one engine share their batch, and only the first records its requests, as under vLLM's preset.
     """
     import tickline
 
