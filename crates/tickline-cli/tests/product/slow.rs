@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use tickline::{Profiled, counter, event, span, step};
+use tickline_format::Incident;
 
 use crate::report::{report, rows};
 use crate::support::{ON, Program, Running, Trace, bare_command, bytes_in, example, files, obey, sleep_ms};
@@ -83,6 +84,21 @@ fn auto_learns_what_is_usual_for_each_name() {
     assert!(
         numbers(&trace, "in short").contains(&101) && trace.all("in short").len() + trace.all("in long").len() < 25
     );
+}
+
+#[test]
+fn steps_that_auto_finds_a_little_slow_leave_the_burst_of_incidents_to_worse_ones() {
+    let program = Program::new(|_| {
+        for number in 1..=110 {
+            (step!("decode", number), sleep_ms(if number > 20 && number % 8 == 0 { 85 } else { 50 })).1;
+        }
+    });
+    let run = program.run(&[THINLY, ("TICKLINE_SLOW", "auto")]);
+    let severity = |note| serde_json::from_slice::<Incident>(&std::fs::read(note).unwrap()).unwrap().severity;
+    let severities: Vec<_> = files(program.home.path(), "incident.meta").into_iter().map(severity).collect();
+    // The first, and the one that still waits at the end. A busy machine may add worse ones.
+    let mild = severities.iter().filter(|&&severity| severity < 2.0).count();
+    assert!(!severities.is_empty() && mild <= 2, "{}", run.stderr);
 }
 
 #[test]

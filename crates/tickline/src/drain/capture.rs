@@ -360,7 +360,7 @@ impl Capture {
     /// Marks a cause on the timeline, and has it saved unless a worse one is waiting. Returns whether it is to be saved.
     fn mark(
         &mut self,
-        Cause { kind, subject, mut text, ticks, severity, position, steps_position, steps }: Cause,
+        Cause { kind, subject, mut text, ticks, severity, is_mild, position, steps_position, steps }: Cause,
     ) -> bool {
         text.truncate(text.floor_char_boundary(1024));
         let (since_ns, until_ns) = (self.since_origin(ticks.start), self.since_origin(ticks.end));
@@ -381,7 +381,7 @@ impl Capture {
             until_ns,
         };
         let progress = CaptureProgress { ns: until_ns, bytes: self.store.bytes_ever, steps };
-        let (is_next, leaves_one_out) = self.incidents.offer(Pending { incident, place, severity, progress });
+        let (is_next, leaves_one_out) = self.incidents.offer(Pending { incident, place, severity, is_mild, progress });
         self.unsaved_incidents.count.fetch_add(leaves_one_out.into(), Relaxed);
         // A slow span shows by itself, and there may be thousands.
         if is_next || kind != IncidentKind::Slow {

@@ -20,6 +20,8 @@ pub(super) struct Pending {
     pub(super) place: Place,
     /// As in `Cause`.
     pub(super) severity: f64,
+    /// It leaves the burst to worse ones.
+    pub(super) is_mild: bool,
     /// How far the capture had come at its cause.
     pub(super) progress: CaptureProgress,
 }
@@ -69,7 +71,7 @@ impl IncidentQueue {
         is_urgent: impl Fn(IncidentKind) -> bool,
     ) -> Option<Pending> {
         for queue in &mut self.by_kind {
-            let Some(Pending { incident, progress: then, .. }) = &queue.pending else { continue };
+            let Some(Pending { incident, is_mild, progress: then, .. }) = &queue.pending else { continue };
             let waited_ns = now.ns.saturating_sub(queue.since_ns);
             let has_steps_after = then.steps == 0 || now.steps > then.steps + STEPS_BESIDE;
             let is_ripe = incident.kind == IncidentKind::Hang
@@ -78,7 +80,8 @@ impl IncidentQueue {
                 || now.ns.saturating_sub(then.ns) >= MAX_AFTERMATH_NS
                 || now.bytes - then.bytes > kept_bytes / 4;
             let is_much_worse = incident.severity > MUCH_WORSE * queue.worst_saved;
-            if is_ripe && (is_much_worse || queue.rate_limit.allows(now.ns, INTERVAL_NS, BURST)) {
+            let burst = if *is_mild { 1 } else { BURST };
+            if is_ripe && (is_much_worse || queue.rate_limit.allows(now.ns, INTERVAL_NS, burst)) {
                 queue.rate_limit.spend(now.ns, INTERVAL_NS);
                 queue.worst_saved = queue.worst_saved.max(incident.severity);
                 return queue.pending.take();

@@ -18,6 +18,9 @@ const MIN_HANG: Duration = Duration::from_millis(500);
 /// A slowdown gets an incident once it has lasted so long.
 const MIN_SLOWDOWN: Duration = Duration::from_secs(1);
 
+/// A step that `auto` finds slow is mild below this multiple of its limit. A busy machine causes many.
+const MILD_FACTOR: f64 = 2.0;
+
 /// How many steps an incident shows on either side of its cause, at least.
 pub(super) const STEPS_BESIDE: u64 = 3;
 
@@ -30,6 +33,8 @@ pub(super) struct Cause {
     pub(super) ticks: Range<u64>,
     /// Of two that wait for the same turn, the higher is saved, and of equals the first.
     pub(super) severity: f64,
+    /// See `MILD_FACTOR`.
+    pub(super) is_mild: bool,
     /// The events before its end, and before the steps that led up to it.
     pub(super) position: u64,
     pub(super) steps_position: u64,
@@ -123,17 +128,23 @@ impl Watchdog {
         if is_slow {
             let name = SlowRules::LATENCIES[index];
             let title = || format!("a request's {}", name.to_uppercase());
-            self.raise(IncidentKind::Slow, name, title, latency.since..ticks, limit, position);
+            if let Some(cause) = self.overrun(IncidentKind::Slow, name, title, latency.since..ticks, limit, position) {
+                self.offer(cause);
+            }
         }
         is_slow
     }
 
     fn raise_for_span(&mut self, kind: IncidentKind, span: &OpenSpan, ticks: Range<u64>, limit: u64, position: u64) {
-        self.raise(kind, name(span.site, &span.fields), || title(span.site, &span.fields), ticks, limit, position);
+        let title = || title(span.site, &span.fields);
+        if let Some(cause) = self.overrun(kind, name(span.site, &span.fields), title, ticks, limit, position) {
+            self.offer(Cause { is_mild: span.limit == NO_LIMIT && cause.severity < MILD_FACTOR, ..cause });
+        }
     }
 
+    /// The cause for something that has passed its limit, unless one as bad is waiting.
     #[cold]
-    fn raise(
+    fn overrun(
         &mut self,
         kind: IncidentKind,
         subject: &str,
@@ -141,16 +152,16 @@ impl Watchdog {
         ticks: Range<u64>,
         limit: u64,
         position: u64,
-    ) {
+    ) -> Option<Cause> {
         let length = ticks.end - ticks.start;
         let severity = length as f64 / limit.max(1) as f64;
         if self.worst(kind).as_ref().is_some_and(|worst| worst.severity >= severity) {
-            return;
+            return None;
         }
         let verb = if kind == IncidentKind::Hang { "is still open after" } else { "took" };
         let (ms, limit_ms) = (self.limits.ms(length), self.limits.ms(limit));
         let text = format!("{} {verb} {ms:.3} ms (limit {limit_ms:.3} ms)", title());
-        self.offer(Cause { severity, ..self.cause(kind, subject.to_owned(), text, ticks, position) });
+        Some(Cause { severity, ..self.cause(kind, subject.to_owned(), text, ticks, position) })
     }
 
     fn worst(&mut self, kind: IncidentKind) -> &mut Option<Cause> {
@@ -176,7 +187,7 @@ impl Watchdog {
             0 => position,
             steps => self.step_ends[steps as usize % self.step_ends.len()],
         };
-        Cause { kind, subject, text, ticks, severity: 0.0, position, steps_position, steps: self.steps }
+        Cause { kind, subject, text, ticks, severity: 0.0, is_mild: false, position, steps_position, steps: self.steps }
     }
 
     pub(super) fn take_causes(&mut self) -> impl Iterator<Item = Cause> + use<> {
