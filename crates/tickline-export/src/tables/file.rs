@@ -20,6 +20,8 @@ use crate::shared::{failure, lock, unshare};
 /// A row group is written at either size. Each thread holds one of each table.
 const GROUP_ROWS: usize = 128 * 1024;
 const GROUP_TEXT_BYTES: usize = 4 << 20;
+/// The encoder copies a page several times, which is quick while it fits the CPU's cache.
+const PAGE_BYTES: usize = 64 << 10;
 
 /// The columns of a table.
 pub(super) trait Rows: Default {
@@ -101,6 +103,7 @@ fn properties(schema: &SchemaDescriptor) -> WriterProperties {
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true)
+        .set_data_page_size_limit(PAGE_BYTES)
         .set_compression(Compression::SNAPPY);
     let numbers = schema.columns().iter().filter(|column| column.physical_type() == Type::INT64);
     let packed = numbers.fold(all, |all, column| {
