@@ -12,7 +12,7 @@ use super::engine::Engine;
 use super::finding::Cause;
 use super::judged::{Kind, Slow};
 use super::measures::lies_in;
-use super::pauses::MIN_WAIT_NS;
+use super::pauses::{self, MIN_WAIT_NS};
 use super::slowdowns::STARVED_SHARE;
 use crate::names::NameId;
 use crate::series::Series;
@@ -34,7 +34,7 @@ pub(crate) struct LiveCauses {
     /// By name, the start of the current slowdown and how much of its excess has been given.
     slowdowns: BTreeMap<NameId, (u64, f64)>,
     waiting: VecDeque<Slow>,
-    /// By thread.
+    /// By thread: that of the steps, and the others that have waited last.
     waited_for_gil: BTreeMap<u32, Series>,
     /// Each with its thread. They wait as slow steps do.
     blocked_loops: VecDeque<(u32, Interval)>,
@@ -105,9 +105,15 @@ impl LiveCauses {
     }
 
     pub(crate) fn add_thread_state(&mut self, tid: u32, state: ThreadState, time: Interval) {
-        let has_room = || self.waited_for_gil.len() < MAX_THREADS || self.waited_for_gil.contains_key(&tid);
-        if state == ThreadState::Gil && (tid == self.engine.thread || has_room()) {
-            self.waited_for_gil.entry(tid).or_default().add(time, time.duration() as f64);
+        if state != ThreadState::Gil {
+            return;
+        }
+        self.waited_for_gil.entry(tid).or_default().add(time, time.duration() as f64);
+        if self.waited_for_gil.len() > MAX_THREADS {
+            let others = self.waited_for_gil.iter().filter(|(tid, _)| **tid != self.engine.thread);
+            if let Some((&longest_ago, _)) = others.min_by_key(|(_, waits)| waits.time().map(|time| time.end)) {
+                self.waited_for_gil.remove(&longest_ago);
+            }
         }
     }
 
@@ -126,15 +132,9 @@ impl LiveCauses {
         }
     }
 
-    /// As in the report, a pause counts for what held its thread up, where that is known.
-    fn add_pause(&mut self, tid: u32, time: Interval, excess_ns: f64, otherwise: Cause) {
-        let cause = if 2.0 * self.engine.collecting.within(time) > excess_ns {
-            Cause::GarbageCollection
-        } else if self.has_waited_for_gil(tid, time, excess_ns) {
-            Cause::Gil
-        } else {
-            otherwise
-        };
+    fn add_pause(&mut self, tid: u32, time: Interval, excess_ns: f64, kind: Cause) {
+        let has_waited_for_gil = self.has_waited_for_gil(tid, time, excess_ns);
+        let cause = pauses::cause(kind, time, excess_ns, &self.engine, has_waited_for_gil);
         self.lost.push((cause, excess_ns));
     }
 

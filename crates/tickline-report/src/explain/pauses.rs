@@ -7,6 +7,7 @@ use tickline_judge::Gaps;
 use tickline_timeline::{Interval, Served, Slice, entry};
 
 use super::Known;
+use super::engine::Engine;
 use super::finding::{Cause, Finding, count_of, merge, millis};
 use super::measures::{keep_longest, lies_in};
 use super::stacks::{Diagnosis, Subject, Window};
@@ -197,8 +198,10 @@ impl Pause {
             }
             None => format!("At {when}, the event loop{of} was blocked for {length}"),
         };
-        let is_collecting = 2.0 * known.gathered.engines[process].collecting.within(time) > excess;
         let state = diagnosis.and_then(Diagnosis::wait).unwrap_or(ThreadState::Running);
+        let kind = if self.gap.is_some() { Cause::BetweenSteps } else { Cause::EventLoop };
+        let cause = cause(kind, time, excess, &known.gathered.engines[process], state == ThreadState::Gil);
+        let is_collecting = cause == Cause::GarbageCollection;
         let code = diagnosis.filter(|_| !is_collecting && state != ThreadState::Descheduled).and_then(Diagnosis::place);
         let span = self.span.as_ref().map(|(name, location)| place(name, location));
         text += &match (&code, span) {
@@ -210,12 +213,6 @@ impl Pause {
             (None, None) => ".".to_owned(),
         };
         text.extend(diagnosis.and_then(Diagnosis::suspect));
-        let cause = match &self.gap {
-            _ if is_collecting => Cause::GarbageCollection,
-            _ if state == ThreadState::Gil => Cause::Gil,
-            Some(_) => Cause::BetweenSteps,
-            None => Cause::EventLoop,
-        };
         let mut finding = Finding::new(cause, excess, text, known.command_for(process, time)).at(process, time, labels);
         finding.step = self.gap.as_ref().map(|gap| gap.after);
         finding.span = self.span.as_ref().map(|(name, _)| name.clone());
@@ -224,6 +221,17 @@ impl Pause {
             diagnosis.add_to(&mut finding, !is_collecting);
         }
         Some(finding)
+    }
+}
+
+/// A pause counts for what held its thread up, where that is known, and otherwise for its `kind`.
+pub(super) fn cause(kind: Cause, time: Interval, excess_ns: f64, engine: &Engine, has_waited_for_gil: bool) -> Cause {
+    if 2.0 * engine.collecting.within(time) > excess_ns {
+        Cause::GarbageCollection
+    } else if has_waited_for_gil {
+        Cause::Gil
+    } else {
+        kind
     }
 }
 
