@@ -1,5 +1,7 @@
 //! What an incident's folder says of it, beside its piece of the recording.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// The name of the file. A folder that has one is an incident, whatever it is called.
@@ -20,6 +22,13 @@ pub struct Incident {
     pub since_ns: u64,
     /// When it ended.
     pub until_ns: u64,
+}
+
+impl Incident {
+    /// The time of its cause, on a clock by which its capture began at `began_ns`.
+    pub fn time(&self, began_ns: u64) -> Range<u64> {
+        began_ns.saturating_add(self.since_ns)..began_ns.saturating_add(self.until_ns)
+    }
 }
 
 /// The kinds of [`Incident`].

@@ -79,9 +79,8 @@ impl Timeline {
     pub fn incident(&self) -> Option<(usize, &Incident, Interval)> {
         let mut all = self.captures.iter().filter_map(|(capture, it)| Some((capture, it, capture.incident.as_ref()?)));
         let (capture, process, incident) = all.next().filter(|_| all.next().is_none())?;
-        let began = capture.time().start;
-        let [start, end] = [incident.since_ns, incident.until_ns].map(|ns| began.saturating_add(ns));
-        Some((process.index, incident, Interval { start, end }))
+        let time = incident.time(capture.time().start);
+        Some((process.index, incident, Interval { start: time.start, end: time.end }))
     }
 
     /// The time at which its last capture ends.

@@ -94,11 +94,12 @@ pub(crate) fn method_table(methods: &[(&'static CStr, ffi::PyCFunction)]) -> *mu
     definitions.chain([ffi::PyMethodDef::zeroed()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
 }
 
-/// The value of a `Py_tp_getset` slot, which is leaked.
+/// The value of a `Py_tp_getset` slot, which is leaked. Each getter is called with its name as its closure.
 pub(crate) fn getter_table(getters: &[(&'static CStr, ffi::getter)]) -> *mut c_void {
     let definitions = getters.iter().map(|&(name, get)| ffi::PyGetSetDef {
         name: name.as_ptr(),
         get: Some(get),
+        closure: name.as_ptr().cast_mut().cast(),
         ..Default::default()
     });
     definitions.chain([ffi::PyGetSetDef::default()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()

@@ -10,7 +10,7 @@ use pyo3::types::{PyString, PyType};
 
 use super::instance::{self, Instance, Wrapper};
 use crate::cpython::object::{Object, into_raw};
-use crate::cpython::types::{make_type, method_table};
+use crate::cpython::types::{getter_table, make_type, method_table};
 use crate::cpython::{exception, frame, guarded};
 use crate::value::text;
 
@@ -52,19 +52,15 @@ fn define(py: Python<'_>, binds: bool) -> PyResult<Py<PyType>> {
 /// where it would on a function, in the type.
 fn getters(binds: bool) -> *mut c_void {
     unsafe extern "C" fn get(this: *mut PyObject, name: *mut c_void) -> *mut PyObject {
-        // SAFETY: CPython calls with the GIL, a wrapper, and the name that was given below.
+        // SAFETY: CPython calls with the GIL, a wrapper, and the name that `getter_table` keeps.
         unsafe { ffi::PyObject_GetAttrString(this, name.cast()) }
     }
 
-    let names: &[&CStr] =
-        if binds { &[c"__dict__", c"__name__", c"__qualname__", c"__annotations__"] } else { &[c"__dict__"] };
-    let definitions = names.iter().map(|name| ffi::PyGetSetDef {
-        name: name.as_ptr(),
-        get: Some(get),
-        closure: name.as_ptr().cast_mut().cast(),
-        ..Default::default()
-    });
-    definitions.chain([ffi::PyGetSetDef::default()]).collect::<Vec<_>>().leak().as_mut_ptr().cast()
+    let mut getters = vec![(c"__dict__", get as ffi::getter)];
+    if binds {
+        getters.extend([c"__name__", c"__qualname__", c"__annotations__"].map(|name| (name, get as ffi::getter)));
+    }
+    getter_table(&getters)
 }
 
 /// Who answers for an attribute.

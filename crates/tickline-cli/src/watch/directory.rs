@@ -101,8 +101,7 @@ impl Directory {
             _ => return (age > PATIENCE).then_some(None),
         };
         if let Some(incident) = &capture.incident {
-            let began = capture.wall_ns().start;
-            let (kind, time) = (Some(incident.kind), began + incident.since_ns..began + incident.until_ns);
+            let (kind, time) = (Some(incident.kind), incident.time(capture.wall_ns().start));
             return Some(Some(Event { is_new: time.end >= self.since_ns, capture, kind, time }));
         }
         if capture.wall_ns().end >= self.since_ns || !capture.has_ended {

@@ -21,27 +21,30 @@ impl Chunks {
     pub(super) fn push(&mut self, at: u64, tokens: u64) {
         // The recorder counts in 32 bits.
         let (gap, size) = (at.wrapping_sub(self.last_at), tokens.try_into().unwrap_or(u32::MAX));
-        if gap < LONG_FORM.into() && size == self.last_size && self.words.len() < self.words.capacity() {
+        if self.words.len() == self.words.capacity() {
+            self.grow();
+        }
+        if gap < LONG_FORM.into() && size == self.last_size {
             self.words.push(gap as u32);
         } else {
-            self.push_slowly(gap, size);
+            self.push_long_form(gap, size);
         }
         self.last_at = at;
         self.count += 1;
     }
 
+    /// Moving a short list costs more than its spare room does.
     #[inline(never)]
-    fn push_slowly(&mut self, gap: u64, size: u32) {
-        // Moving a short list costs more than its spare room does.
-        if self.words.len() == self.words.capacity() && self.words.len() < 256 {
+    fn grow(&mut self) {
+        if self.words.len() < 256 {
             self.words.reserve_exact(3 * self.words.len());
         }
-        if gap < LONG_FORM.into() && size == self.last_size {
-            self.words.push(gap as u32);
-        } else {
-            self.words.extend([LONG_FORM, (gap >> 32) as u32, gap as u32, size]);
-            self.last_size = size;
-        }
+    }
+
+    #[inline(never)]
+    fn push_long_form(&mut self, gap: u64, size: u32) {
+        self.words.extend([LONG_FORM, (gap >> 32) as u32, gap as u32, size]);
+        self.last_size = size;
     }
 
     /// The time and the tokens of each.

@@ -73,26 +73,3 @@ fn parse_syscall(text: &str) -> Option<Activity> {
     let call = if number < 0 { None } else { Some((number, [next()?, next()?, next()?, next()?, next()?, next()?])) };
     Some(Activity::Blocked(Some(Blocked { call, sp: next()?, pc: next()? })))
 }
-
-pub(super) struct Status {
-    /// Its system calls are filtered. Nothing tells which are allowed, or whether a wrong one ends the process.
-    pub(super) has_filter: bool,
-    /// Bit 0 stands for signal 1.
-    pub(super) blocked_signals: u64,
-}
-
-impl Status {
-    pub(super) fn own() -> Option<Self> {
-        Self::of(own_id())
-    }
-
-    pub(super) fn of(tid: u32) -> Option<Self> {
-        let text = fs::read(format!("/proc/self/task/{tid}/status")).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
-        Some(Self {
-            has_filter: value("Seccomp:").is_some_and(|mode| mode != "0"),
-            blocked_signals: u64::from_str_radix(value("SigBlk:")?, 16).ok()?,
-        })
-    }
-}

@@ -10,9 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 use std::{mem, ptr};
 
+use tickline_files::ThreadStatus;
+
 use super::Log;
 use super::stack_copy::{Registers, StackCopy, own_stack};
-use super::task::{self, Status};
+use super::task;
 
 const SIGNAL: c_int = libc::SIGURG;
 /// The most threads that have a timer at once.
@@ -137,7 +139,7 @@ const TAKEN: &str = "the program uses SIGURG itself";
 impl Timers {
     /// On failure, says why not.
     pub(super) fn start(period: Duration, is_forced: bool, log: Log) -> Result<Self, &'static str> {
-        if !is_forced && Status::own().is_none_or(|status| status.has_filter) {
+        if !is_forced && ThreadStatus::own().is_none_or(|status| status.has_filter) {
             return Err(FILTERED);
         }
         if !is_forced && kernel_release().is_none_or(|release| release < FIRST_SAFE_KERNEL) {
@@ -189,13 +191,13 @@ impl Timers {
 
     /// A program can add a filter at any time.
     fn may_call(&self) -> bool {
-        self.is_forced || Status::own().is_some_and(|status| !status.has_filter)
+        self.is_forced || ThreadStatus::own().is_some_and(|status| !status.has_filter)
     }
 
     /// A thread has no timer while it blocks the signal, since it may be collecting its signals with `sigwait`.
     fn follow_mask(&mut self, index: usize) {
         let (tid, timer) = self.timers[index];
-        let Some(status) = Status::of(tid) else { return };
+        let Some(status) = ThreadStatus::of(tid) else { return };
         let is_wanted = status.blocked_signals >> (SIGNAL - 1) & 1 == 0 && (self.is_forced || !status.has_filter);
         if is_wanted != timer.is_some() && self.may_call() {
             self.delete(index);

@@ -86,8 +86,8 @@ pub fn write_newest(captures: Vec<Capture>, folder: &Arc<Folder>, bounds: &Bound
 /// Writes an incident's cause and a few steps on either side of it, with as much more as fits.
 pub fn write_incident(capture: Capture, folder: &Arc<Folder>, bounds: &Bounds) -> Result<Fitted, Error> {
     let began = capture.header.origin.wall_ns;
-    let (since, until) = capture.incident.as_ref().map_or((0, 0), |incident| (incident.since_ns, incident.until_ns));
-    write_around(vec![capture], began + since..began + until, folder, bounds)
+    let cause = capture.incident.as_ref().map_or(began..began, |incident| incident.time(began));
+    write_around(vec![capture], cause, folder, bounds)
 }
 
 /// The same for any captures, with a cause in Unix nanoseconds.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tickline_format::fields::Value;
-use tickline_format::{LossCause, Record, RequestEvent, SampleTimes, StackRecord, StallKind};
+use tickline_format::{LossCause, Record, RequestEvent, RequestKey, SampleTimes, StackRecord, StallKind};
 
 use super::omissions::Omitted;
 use super::slice_builder::Derived;
@@ -105,14 +105,19 @@ impl State {
                 self.end(span, at, Outcome::Ended, None, sink);
                 Some(())
             }
-            Record::Request(key, RequestEvent::Tokens(count)) => {
+            Record::Request(key, event @ RequestEvent::Tokens(_)) => {
                 std::mem::forget(record);
-                self.events += 1;
-                self.requests.put_out(key, count, at, &mut self.builder, sink);
+                self.apply_to_request(key, event, at, sink);
                 Some(())
             }
             record => self.apply_rare(at, record, sink),
         }
+    }
+
+    #[inline(always)]
+    fn apply_to_request(&mut self, key: RequestKey, event: RequestEvent<'_>, at: u64, sink: &mut impl Sink) {
+        self.events += u64::from(!matches!(event, RequestEvent::Named(_)));
+        self.requests.apply(key, event, at, &mut self.builder, sink);
     }
 
     #[inline(never)]
@@ -168,10 +173,7 @@ impl State {
                 self.close(span, None, sink);
                 self.tasks.remove(task);
             }
-            Record::Request(key, event) => {
-                self.events += u64::from(!matches!(event, RequestEvent::Named(_)));
-                self.requests.apply(key, event, at, &mut self.builder, sink);
-            }
+            Record::Request(key, event) => self.apply_to_request(key, event, at, sink),
             Record::RequestField(key, field) => self.requests.add_field(key, field, at, &mut self.builder, sink),
             Record::ArrivedEarlier { key, prompt_tokens, ago_ns } => {
                 self.events += 1;

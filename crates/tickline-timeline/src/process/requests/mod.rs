@@ -119,6 +119,8 @@ impl Requests {
         self.holes.iter().flatten().any(|hole| hole.touches(time))
     }
 
+    /// Where the event is known to be tokens, only their arm is left.
+    #[inline(always)]
     pub(super) fn apply<S: Sink>(
         &mut self,
         key: RequestKey,
@@ -127,7 +129,9 @@ impl Requests {
         builder: &mut SliceBuilder,
         sink: &mut S,
     ) {
-        self.pass_time(at, builder, sink);
+        if !self.held_order.is_empty() {
+            self.release_held(at.saturating_sub(HOLD_NS), builder, sink);
+        }
         match event {
             RequestEvent::Named(id) => {
                 let known = match self.live.get_mut(&key) {
@@ -146,13 +150,6 @@ impl Requests {
                     self.end(key, Some(ending), at, builder, sink);
                 }
             }
-        }
-    }
-
-    #[inline(always)]
-    fn pass_time(&mut self, at: u64, builder: &mut SliceBuilder, sink: &mut impl Sink) {
-        if !self.held_order.is_empty() {
-            self.release_held(at.saturating_sub(HOLD_NS), builder, sink);
         }
     }
 
@@ -225,15 +222,7 @@ impl Requests {
     }
 
     #[inline(always)]
-    pub(super) fn put_out<S: Sink>(
-        &mut self,
-        key: RequestKey,
-        count: u64,
-        at: u64,
-        builder: &mut SliceBuilder,
-        sink: &mut S,
-    ) {
-        self.pass_time(at, builder, sink);
+    fn put_out<S: Sink>(&mut self, key: RequestKey, count: u64, at: u64, builder: &mut SliceBuilder, sink: &mut S) {
         if count == 0 {
             return;
         }
@@ -320,7 +309,7 @@ impl Requests {
     fn resume_duplicate<S: Sink>(&mut self, key: RequestKey, builder: &mut SliceBuilder, sink: &mut S) {
         if let Some(mut held) = self.held.remove(&key) {
             held.live.repeats.get_or_insert_default().are_duplicates = true;
-            self.give(key, held, builder, sink);
+            self.give(key, *held.live, held.ending, builder, sink);
         } else if let Some(arrival) = self.known.get(&key).and_then(|known| known.ended?.repeat) {
             self.keep_limit(arrival.at, builder, sink);
             self.begin_duplicate(
@@ -341,14 +330,14 @@ impl Requests {
         builder: &mut SliceBuilder,
         sink: &mut S,
     ) {
-        let Some(mut live) = self.live.remove(&key).map(Box::new) else { return };
+        let Some(mut live) = self.live.remove(&key) else { return };
         live.time.end = live.time.end.max(at);
         let id = live.id.get_or_insert_with(|| self.id(key).into()).clone();
         let is_partly_seen = live.arrival.is_none() || self.has_hole_in(live.time);
         let had_arrow = live.lane.as_ref().is_some_and(|lane| lane.has_arrow());
         let mut slice = None;
         if let Some(lane) = live.lane.take() {
-            let Live { time, arrival, tokens, .. } = *live;
+            let Live { time, arrival, tokens, .. } = live;
             let is_duplicate = live.is_duplicate();
             let caption = Caption { key, id: &id, time, arrival, tokens, ending, is_partly_seen, is_duplicate };
             slice = self.lanes.close(*lane, &caption, builder, sink);
@@ -360,10 +349,10 @@ impl Requests {
         }
         if ending.is_some() && live.repeats.is_some() && !live.is_duplicate() {
             self.held_order.push_back((live.time.end, key));
-            self.held.insert(key, Held { live, ending });
+            self.held.insert(key, Held { live: Box::new(live), ending });
             self.peaks[1] = self.peaks[1].max(self.held_order.len());
         } else {
-            self.give(key, Held { live, ending }, builder, sink);
+            self.give(key, live, ending, builder, sink);
         }
     }
 
@@ -371,11 +360,12 @@ impl Requests {
     fn give<S: Sink>(
         &mut self,
         key: RequestKey,
-        Held { live, ending }: Held,
+        live: Live,
+        ending: Option<Ending>,
         builder: &mut SliceBuilder,
         sink: &mut S,
     ) {
-        let Live { slot, time, arrival, scheduled, preempted_since, .. } = *live;
+        let Live { slot, time, arrival, scheduled, preempted_since, .. } = live;
         let is_duplicate = live.is_duplicate();
         sink.request(&Served {
             process: &builder.process,
@@ -407,7 +397,7 @@ impl Requests {
             if self.held.get(&key).is_some_and(|held| held.live.time.end == end)
                 && let Some(held) = self.held.remove(&key)
             {
-                self.give(key, held, builder, sink);
+                self.give(key, *held.live, held.ending, builder, sink);
             }
         }
     }
