@@ -66,7 +66,11 @@ impl Diagnosis {
     /// A second sentence, for a step that waited for a lock.
     pub(in crate::explain) fn suspect(&self) -> Option<String> {
         let other = self.others.first().filter(|_| self.wait() == Some(ThreadState::Lock))?;
-        Some(format!(" Meanwhile thread `{}` was in {}, as it seldom is.", other.name, place(other.path.lead_frame())))
+        Some(format!(
+            " Meanwhile thread `{}` was in {}, which is unusual for it.",
+            other.name,
+            place(other.path.lead_frame())
+        ))
     }
 
     fn evidence(&self) -> Vec<String> {
