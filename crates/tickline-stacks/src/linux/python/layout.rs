@@ -106,20 +106,21 @@ impl Layout {
             (3, 10) => (PYTHON_3_10, interpreter.runtime + 352),
             (3, 11) => (PYTHON_3_11, interpreter.runtime + 360),
             (3, 12) => (PYTHON_3_12, memory.word(interpreter.state + 384)?),
-            (3, 13) => Self::published(memory, interpreter, [120, 168, 232, 280])?,
-            (3, 14) => Self::published(memory, interpreter, [128, 192, 256, 320])?,
+            (3, 13) => Self::published(memory, interpreter, [120, 168, 192, 232, 280])?,
+            (3, 14) => Self::published(memory, interpreter, [128, 192, 216, 256, 320])?,
+            (3, 15) => Self::published(memory, interpreter, [128, 192, 240, 320, 384])?,
             _ => return None,
         };
         // It starts with the switch interval, in microseconds.
         memory.word(gil).filter(|&interval| interval < 1 << 40).map(|_| (layout, gil))
     }
 
-    /// The places are those of `gil_runtime_state`, `thread_state.next`, `interpreter_frame.previous` and
-    /// `code_object.filename`. The fields after each are in the same order in both releases.
-    fn published(memory: &Memory, interpreter: &Interpreter, places: [usize; 4]) -> Option<(Self, u64)> {
+    /// The places are those of `gil_runtime_state`, `thread_state.next`, `thread_state.thread_id`,
+    /// `interpreter_frame.previous` and `code_object.filename`. The fields after each are in the same order in these releases.
+    fn published(memory: &Memory, interpreter: &Interpreter, places: [usize; 5]) -> Option<(Self, u64)> {
         const FREE_THREADED: usize = 16;
         const THREADS_HEAD: usize = 72;
-        let [gil, thread, frame, code] = places;
+        let [gil, thread, ident, frame, code] = places;
         let table = memory.array::<512>(interpreter.runtime).filter(|table| table.starts_with(b"xdebugpy"))?;
         let at = |place| word_at(&table, place).map(|offset| offset as usize);
         let layout = Self {
@@ -127,8 +128,8 @@ impl Layout {
             next_thread: at(thread)?,
             interpreter: at(thread + 8)?,
             current_frame: at(thread + 16)?,
-            thread_ident: at(thread + 24)?,
-            thread_id: Some(at(thread + 32)?),
+            thread_ident: at(ident)?,
+            thread_id: Some(at(ident + 8)?),
             frame_of_cframe: None,
             previous: at(frame)?,
             code: at(frame + 8)?,

@@ -214,7 +214,7 @@ impl Python {
 fn read_frame(memory: &Memory, pages: &mut Pages, layout: &Layout, frame: u64) -> Option<(Option<(u64, u64)>, u64)> {
     /// A frame of code belongs to its thread, a generator or a frame object.
     const LAST_OWNER_OF_CODE: u8 = 2;
-    /// Python 3.14 keeps flags in the low bits of a reference.
+    /// From 3.14, Python keeps flags in the low bits of a reference.
     const TAG_BITS: u64 = 3;
     let mut field = |offset: usize| pages.word(memory, frame.checked_add(offset as u64)?);
     let previous = field(layout.previous)?;
