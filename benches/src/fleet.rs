@@ -65,8 +65,7 @@ fn export(format: &str, captures: &Path) -> (Cost, u64) {
         let out = tempfile::tempdir().expect("a temporary folder");
         let cost =
             programs::cli(&["export", "--all", "--format", format, "-o", &out.path().to_string_lossy()], captures);
-        let files = out.path().read_dir().expect("the folder reads").flatten();
-        (cost, files.map(|file| file.metadata().map_or(0, |file| file.len())).sum())
+        (cost, programs::bytes_in(out.path()))
     };
     std::cmp::min_by(run(), run(), |a: &(Cost, u64), b| a.0.wall_seconds.total_cmp(&b.0.wall_seconds))
 }

@@ -117,6 +117,12 @@ pub fn cli(arguments: &[&str], folder: &Path) -> Cost {
     Cost { cpu_seconds: figures[0] + figures[1], wall_seconds, peak_mib: figures[2] / 1024.0 }
 }
 
+/// The size of the files in a folder.
+pub fn bytes_in(folder: &Path) -> u64 {
+    let files = folder.read_dir().expect("the folder reads").flatten();
+    files.map(|file| file.metadata().map_or(0, |file| file.len())).sum()
+}
+
 /// How long a plain write of so many bytes takes, which no export can beat.
 pub fn plain_write_seconds(folder: &Path, bytes: u64) -> f64 {
     let (mut file, block) = (tempfile::tempfile_in(folder).expect("a temporary file"), vec![b'x'; 128 << 10]);

@@ -30,7 +30,8 @@ const EVENTS: [u64; 3] = [256, 400_000, 4_000_000];
 
 pub fn print() {
     println!("\nMillions of events a CPU second.\n");
-    println!("| Shape | `{}` |\n|---|{}", COMMANDS.map(|(name, _)| name).join("` | `"), "---|".repeat(COMMANDS.len()));
+    let names = COMMANDS.map(|(name, _)| name).join("` | `");
+    println!("| Shape | `{names}` | A plain write |\n|---|---|{}", "---|".repeat(COMMANDS.len()));
     let (mut most_mib, mut most_growth, mut most_ms) = (0_f64, 0_f64, 0_f64);
     for (shape, title) in SHAPES {
         let inputs = EVENTS.map(|events| record(shape, events));
@@ -44,7 +45,8 @@ pub fn print() {
             most_ms = most_ms.max(tiny.wall_seconds * 1e3);
             format!("{:.1}", read as f64 / large.cpu_seconds / 1e6)
         };
-        println!("| {title} | {} |", COMMANDS.map(cell).join(" | "));
+        let cells = COMMANDS.map(cell).join(" | ");
+        println!("| {title} | {cells} | {:.1} |", events as f64 / plain_write_seconds(&inputs[2]) / 1e6);
     }
     println!(
         "\nAt most {most_mib:.0} MiB, {most_growth:.0} times the CPU time for a tenth, and {most_ms:.0} ms for a tiny input."
@@ -58,6 +60,15 @@ fn record(shape: &str, events: u64) -> TempDir {
     command.envs([("TICKLINE", "1"), ("TICKLINE_JSON", "0"), ("TICKLINE_MAX_DISK", "64GiB")]);
     assert!(command.status().expect("it starts").success());
     folder
+}
+
+/// For as many bytes as the Chrome trace of `input` has.
+fn plain_write_seconds(input: &TempDir) -> f64 {
+    let out = tempfile::tempdir().expect("a temporary folder");
+    programs::cli(&["export", "-o", &out.path().to_string_lossy()], input.path());
+    let bytes = programs::bytes_in(out.path());
+    drop(out);
+    programs::plain_write_seconds(input.path(), bytes)
 }
 
 fn cost(arguments: &[&str], input: &TempDir) -> Cost {
