@@ -1,10 +1,9 @@
 //! Adds files, lines and inlined calls to native frames, where this machine has the debug information of their binary.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use addr2line::Loader;
 use object::read::elf::ElfFile64;
@@ -19,18 +18,15 @@ struct Known {
     frames: HashMap<u64, Vec<Arc<Frame>>>,
 }
 
-thread_local! {
-    static BINARIES: RefCell<HashMap<Arc<Binary>, Option<Known>>> = RefCell::default();
-}
+/// An export's threads share these, since the debug information of libc alone takes 60 MiB.
+static BINARIES: LazyLock<Mutex<HashMap<Arc<Binary>, Option<Known>>>> = LazyLock::new(Mutex::default);
 
 /// As a [`tickline_timeline::Resolver`].
 pub(crate) fn resolve(frame: &Arc<Frame>) -> Vec<Arc<Frame>> {
     let resolved = frame.binary.as_ref().and_then(|binary| {
-        BINARIES.with_borrow_mut(|binaries| {
-            let Known { loader, frames } =
-                binaries.entry(Arc::clone(binary)).or_insert_with(|| load(binary)).as_mut()?;
-            Some(frames.entry(frame.address).or_insert_with(|| look_up(loader, frame).unwrap_or_default()).clone())
-        })
+        let mut binaries = BINARIES.lock().unwrap_or_else(PoisonError::into_inner);
+        let Known { loader, frames } = binaries.entry(Arc::clone(binary)).or_insert_with(|| load(binary)).as_mut()?;
+        Some(frames.entry(frame.address).or_insert_with(|| look_up(loader, frame).unwrap_or_default()).clone())
     });
     resolved.filter(|frames| !frames.is_empty()).unwrap_or_else(|| vec![Arc::clone(frame)])
 }

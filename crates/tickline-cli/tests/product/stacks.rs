@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tickline::{span, step};
 
-use crate::support::{ON, Program, Trace, eventually, files, obey, own_threads, report, sleep_ms};
+use crate::support::{
+    ON, Program, Running, TICKLINE, Trace, bare_command, eventually, files, has, obey, own_threads, report, sleep_ms,
+    works,
+};
 use crate::viewers::{assert_opens_everywhere, check_file, has_browser};
 
 const PRODUCTION: [(&str, &str); 2] = [("TICKLINE_SLOW", "auto"), ("TICKLINE_EVERY_STEPS", "16")];
@@ -319,4 +322,21 @@ fn each_segment_has_the_frames_that_it_needs() {
     });
     let run = program.run(&[ON, ("TICKLINE_MAX_DISK", "1MiB"), ("TICKLINE_JSON", "0")]);
     assert!(run.stderr.contains("lost the oldest events") && samples(&program.export(&[]), "forward") > 0);
+}
+
+#[test]
+fn the_threads_of_an_export_read_debug_information_once() {
+    let program = Program::new(|_| drop((step!("decode", 0), back_off())));
+    if !has("strace", works(&["strace", "true"])) {
+        return;
+    }
+    let opens_after_another_run = || {
+        program.run(&[ON]);
+        let mut strace = bare_command("strace", program.home.path());
+        strace.args(["-f", "-e", "trace=openat", TICKLINE, "export", "--all", "-o", "all.json"]);
+        let calls = Running::start(strace).finish().succeeded().stderr;
+        calls.matches(std::env::current_exe().unwrap().to_str().unwrap()).count()
+    };
+    let counts = [(); 4].map(|()| opens_after_another_run());
+    assert!(counts[0] > 0 && counts == [counts[0]; 4], "{counts:?}");
 }
