@@ -235,6 +235,8 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     false
 }
 
+/// Tests look for it in stacks, which a tail call would take it out of.
+#[inline(always)]
 pub(crate) fn sleep_ms(ms: u64) {
     std::thread::sleep(Duration::from_millis(ms));
 }
