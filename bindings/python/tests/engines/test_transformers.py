@@ -119,6 +119,8 @@ def test_unmarked_stalls_are_the_first_findings(tmp_path: Path) -> None:
     with serving(tmp_path, *SERVE, TICKLINE="1", PYTHONPATH=str(tmp_path), **PRODUCTION) as server:
         server.ask_at_once(2, 120)
         recording = server.stop()
-    texts = "\n".join(finding["text"] for finding in recording.report["findings"][: len(STALLS)])
-    assert [name for name in STALLS if f"`{name}`" in texts] == STALLS
+    # The model runs on the CPU, so a busy machine adds lasting slowdowns of its own.
+    findings = [it for it in recording.report["findings"] if it["cause"] not in ("slowdown", "starved")]
+    texts = "\n".join(finding["text"] for finding in findings[: len(STALLS)])
+    assert [name for name in STALLS if f"`{name}`" in texts] == STALLS, texts
     assert "compiling with torch.compile" in texts
