@@ -228,9 +228,10 @@ fn describe(answer: &Answer) -> String {
         lines.push(format!("  {source:<12} {}", pairs.join(" ")));
     }
     for thread in answer.capture.iter().flat_map(|capture| &capture.threads) {
-        lines.push(
-            thread.tid.map_or_else(|| format!("  {}", thread.name), |tid| format!("  thread {} ({tid})", thread.name)),
-        );
+        // A stack has Python's name for its thread, which says more than the system's.
+        let stack = answer.stacks.iter().find(|stack| Some(stack.tid) == thread.tid);
+        let name = stack.map_or(thread.name.as_str(), |stack| &stack.thread_name);
+        lines.push(thread.tid.map_or_else(|| format!("  {name}"), |tid| format!("  thread {name} ({tid})")));
         for (depth, span) in thread.open.iter().enumerate() {
             let indent = if thread.tid.is_some() { 2 * depth } else { 0 };
             lines
@@ -240,20 +241,16 @@ fn describe(answer: &Answer) -> String {
         lines.extend((unlisted > 0).then(|| format!("    and {unlisted} more between the oldest and the newest")));
     }
     lines.extend(answer.refusal.iter().map(|why| format!("  no stacks: {why}")));
-    for stack in &answer.stacks {
-        // The system's name for a thread may differ from the program's, which is listed above.
-        let mut listed = answer.capture.iter().flat_map(|capture| &capture.threads);
-        let name = listed.find(|thread| thread.tid == Some(stack.tid)).map_or(&*stack.thread_name, |it| &it.name);
-        lines.extend(describe_stack(stack, name));
-    }
+    lines.extend(answer.stacks.iter().flat_map(describe_stack));
     lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
 }
 
 /// Its frames are innermost first.
-fn describe_stack(stack: &ThreadStack, thread_name: &str) -> Vec<String> {
+fn describe_stack(stack: &ThreadStack) -> Vec<String> {
     let call = if stack.call.is_empty() { String::new() } else { format!(" in {}", stack.call) };
     let gil = if stack.holds_gil { ", and holds the GIL" } else { "" };
-    let mut lines = vec![format!("  stack of {thread_name} ({}): {}{call}{gil}", stack.tid, stack.state.words())];
+    let mut lines =
+        vec![format!("  stack of {} ({}): {}{call}{gil}", stack.thread_name, stack.tid, stack.state.words())];
     lines.extend(stack.frames.iter().map(|frame| format!("    {} ({})", frame.function, frame.location())));
     if stack.frames.is_empty() && !stack.state.is_blocked() {
         lines.push("    in native code, which TICKLINE_STACKS=all shows for a thread that records spans".to_owned());
