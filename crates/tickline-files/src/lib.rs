@@ -5,9 +5,9 @@
 mod atomic_file;
 mod descriptor;
 mod folder;
-mod thread_status;
+mod thread_restrictions;
 
 pub use atomic_file::{AtomicFile, Error, Watcher};
 pub use descriptor::Descriptor;
 pub use folder::{FileInfo, Folder, set_group_access};
-pub use thread_status::ThreadStatus;
+pub use thread_restrictions::ThreadRestrictions;

@@ -7,7 +7,7 @@ use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
-use tickline_files::{Descriptor, ThreadStatus};
+use tickline_files::{Descriptor, ThreadRestrictions};
 
 const PAGE_BYTES: usize = 4096;
 /// How many pages `Pages` keeps.
@@ -23,7 +23,9 @@ impl Memory {
     /// A pipe is used only by a thread that has descriptors of its own.
     pub(super) fn open(may_use_pipe: bool) -> io::Result<Self> {
         match File::open("/proc/thread-self/mem").and_then(Descriptor::new) {
-            Err(_) if may_use_pipe && ThreadStatus::own().is_some_and(|status| !status.has_filter) => {
+            Err(_)
+                if may_use_pipe && ThreadRestrictions::own().is_some_and(|restrictions| !restrictions.has_filter) =>
+            {
                 io::pipe().map(|(reader, writer)| Self::Pipe(reader, writer))
             }
             file => file.map(Self::File),

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use tickline_files::ThreadStatus;
+use tickline_files::ThreadRestrictions;
 
 use super::Log;
 use super::stack_copy::{Registers, StackCopy, own_stack};
@@ -139,7 +139,7 @@ const TAKEN: &str = "the program uses SIGURG itself";
 impl Timers {
     /// On failure, says why not.
     pub(super) fn start(period: Duration, is_forced: bool, log: Log) -> Result<Self, &'static str> {
-        if !is_forced && ThreadStatus::own().is_none_or(|status| status.has_filter) {
+        if !is_forced && ThreadRestrictions::own().is_none_or(|restrictions| restrictions.has_filter) {
             return Err(FILTERED);
         }
         if !is_forced && kernel_release().is_none_or(|release| release < FIRST_SAFE_KERNEL) {
@@ -191,14 +191,15 @@ impl Timers {
 
     /// A program can add a filter at any time.
     fn may_call(&self) -> bool {
-        self.is_forced || ThreadStatus::own().is_some_and(|status| !status.has_filter)
+        self.is_forced || ThreadRestrictions::own().is_some_and(|restrictions| !restrictions.has_filter)
     }
 
     /// A thread has no timer while it blocks the signal, since it may be collecting its signals with `sigwait`.
     fn follow_mask(&mut self, index: usize) {
         let (tid, timer) = self.timers[index];
-        let Some(status) = ThreadStatus::of(tid) else { return };
-        let is_wanted = status.blocked_signals >> (SIGNAL - 1) & 1 == 0 && (self.is_forced || !status.has_filter);
+        let Some(restrictions) = ThreadRestrictions::of(tid) else { return };
+        let is_wanted =
+            restrictions.blocked_signals >> (SIGNAL - 1) & 1 == 0 && (self.is_forced || !restrictions.has_filter);
         if is_wanted != timer.is_some() && self.may_call() {
             self.delete(index);
             self.timers[index] = (tid, is_wanted.then(|| self.create(index, tid)).flatten());

@@ -48,7 +48,7 @@ pub(crate) fn has_own_table() -> bool {
 /// Linux 5.9 has the call. A seccomp filter that is older may end the process for it, and nothing tells whether it will.
 #[cfg(target_os = "linux")]
 fn unshare() -> bool {
-    if tickline_files::ThreadStatus::own().is_none_or(|status| status.has_filter) {
+    if tickline_files::ThreadRestrictions::own().is_none_or(|restrictions| restrictions.has_filter) {
         return false;
     }
     // SAFETY: with this flag the call closes descriptors only in a new table, in which nothing owns any yet.

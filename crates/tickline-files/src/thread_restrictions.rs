@@ -1,20 +1,20 @@
 //! What Linux's `/proc` says that a thread of this process may do.
 
-/// A part of a thread's `status` file.
-pub struct ThreadStatus {
+/// From a thread's `status` file.
+pub struct ThreadRestrictions {
     /// Its system calls are filtered. Nothing tells which are allowed, or whether a wrong one ends the process.
     pub has_filter: bool,
     /// Bit 0 stands for signal 1.
     pub blocked_signals: u64,
 }
 
-impl ThreadStatus {
-    /// That of the calling thread.
+impl ThreadRestrictions {
+    /// Those of the calling thread.
     pub fn own() -> Option<Self> {
         Self::read("/proc/thread-self/status")
     }
 
-    /// That of the thread with this id.
+    /// Those of the thread with this id.
     pub fn of(tid: u32) -> Option<Self> {
         Self::read(&format!("/proc/self/task/{tid}/status"))
     }
