@@ -77,9 +77,14 @@ def test_diff_names_the_function_that_grew(program):
     assert "swap" in grown["function"] and grown["after_ms"] > 2 * grown["before_ms"]
 
 
-def test_watch_blames_the_step_that_holds_the_gil_and_not_the_loop_that_waits_for_it(program):
-    source = """
+@pytest.mark.parametrize("other_waiters", [0, 40])
+def test_watch_blames_the_step_that_holds_the_gil_and_not_the_loop_that_waits_for_it(program, other_waiters):
+    source = f"""
         import asyncio, re, threading, time, tickline
+
+        def poll():
+            while True:
+                time.sleep(0.05)
 
         def engine():
             for number in range(300):
@@ -89,6 +94,8 @@ def test_watch_blames_the_step_that_holds_the_gil_and_not_the_loop_that_waits_fo
                         re.match("(a+)+$", "a" * 24 + "b")
 
         async def main():
+            for _ in range({other_waiters}):
+                threading.Thread(target=poll, daemon=True).start()
             thread = threading.Thread(target=engine)
             thread.start()
             while thread.is_alive():

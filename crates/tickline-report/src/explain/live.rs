@@ -11,15 +11,15 @@ use super::division::Division;
 use super::engine::Engine;
 use super::finding::Cause;
 use super::judged::{Kind, Slow};
-use super::measures::lies_in;
+use super::measures::{lies_in, overlap};
 use super::pauses::{self, MIN_WAIT_NS};
 use super::slowdowns::STARVED_SHARE;
 use crate::names::NameId;
-use crate::series::Series;
 use crate::steps::Step;
 
 const MAX_KINDS: usize = 16;
-const MAX_THREADS: usize = 16;
+/// Over three seconds of waits, if a hundred threads each began one at every other sample.
+const MAX_GIL_WAITS: usize = 1 << 14;
 /// A slow step waits so long for the samples of its thread, and for the counters of waits for a core.
 const PATIENCE_NS: u64 = 600_000_000;
 const MAX_WAITING: usize = 4096;
@@ -34,8 +34,8 @@ pub(crate) struct LiveCauses {
     /// By name, the start of the current slowdown and how much of its excess has been given.
     slowdowns: BTreeMap<NameId, (u64, f64)>,
     waiting: VecDeque<Slow>,
-    /// By thread: that of the steps, and the others that have waited last.
-    waited_for_gil: BTreeMap<u32, Series>,
+    /// The latest, each with its thread.
+    gil_waits: VecDeque<(u32, Interval)>,
     /// Each with its thread. They wait as slow steps do.
     blocked_loops: VecDeque<(u32, Interval)>,
     gaps: Gaps,
@@ -108,17 +108,16 @@ impl LiveCauses {
         if state != ThreadState::Gil {
             return;
         }
-        self.waited_for_gil.entry(tid).or_default().add(time, time.duration() as f64);
-        if self.waited_for_gil.len() > MAX_THREADS {
-            let others = self.waited_for_gil.iter().filter(|(tid, _)| **tid != self.engine.thread);
-            if let Some((&longest_ago, _)) = others.min_by_key(|(_, waits)| waits.time().map(|time| time.end)) {
-                self.waited_for_gil.remove(&longest_ago);
-            }
+        if self.gil_waits.len() == MAX_GIL_WAITS {
+            self.gil_waits.pop_front();
         }
+        self.gil_waits.push_back((tid, time));
     }
 
     fn has_waited_for_gil(&self, tid: u32, time: Interval, excess_ns: f64) -> bool {
-        self.waited_for_gil.get(&tid).is_some_and(|waits| 2.0 * waits.within(time) > excess_ns)
+        let waits = self.gil_waits.iter().filter(|(waiter, _)| *waiter == tid);
+        let waited_ns: u64 = waits.map(|(_, wait)| overlap(*wait, time)).sum();
+        2.0 * waited_ns as f64 > excess_ns
     }
 
     pub(crate) fn add_stall(&mut self, stall: &Stall, time: Interval) {
