@@ -187,6 +187,21 @@ def test_a_forked_child_is_sampled_under_its_own_name(program):
     assert run.trace.tracks[frame["pid"], frame["tid"]] == "MainThread stack"
 
 
+def test_a_thread_has_its_python_name_on_both_its_tracks(program):
+    run = program.run("""
+        import threading, time, tickline
+
+        def serve():
+            with tickline.step("decode", 0):
+                time.sleep(0.3)
+
+        threading.Thread(target=serve, name="the engine's own thread").start()
+    """)
+    (frame,) = (frame for frame in run.trace.frames if frame["args"].get("source", "").endswith("main.py:5"))
+    tracks = [run.trace.tracks[it["pid"], it["tid"]] for it in (run.trace.one("decode"), frame)]
+    assert tracks == ["the engine's own thread", "the engine's own thread stack"]
+
+
 def test_spans_and_steps_have_their_place(program):
     run = program.run("""
         import tickline

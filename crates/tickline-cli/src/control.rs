@@ -228,9 +228,7 @@ fn describe(answer: &Answer) -> String {
         lines.push(format!("  {source:<12} {}", pairs.join(" ")));
     }
     for thread in answer.capture.iter().flat_map(|capture| &capture.threads) {
-        // A stack has Python's name for its thread, which says more than the system's.
-        let stack = answer.stacks.iter().find(|stack| Some(stack.tid) == thread.tid);
-        let name = stack.map_or(thread.name.as_str(), |stack| &stack.thread_name);
+        let name = &thread.name;
         lines.push(thread.tid.map_or_else(|| format!("  {name}"), |tid| format!("  thread {name} ({tid})")));
         for (depth, span) in thread.open.iter().enumerate() {
             let indent = if thread.tid.is_some() { 2 * depth } else { 0 };

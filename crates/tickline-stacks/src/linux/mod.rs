@@ -9,7 +9,7 @@ mod syscalls;
 mod task;
 mod timers;
 
-pub use python::{Interpreter, name_python_thread};
+pub use python::{Interpreter, name_python_thread, python_thread_name};
 pub use sampler::{Sampler, Watched};
 pub use stack_copy::StackCopy;
 pub use timers::{offer_stack, want_stacks_offered};

@@ -397,9 +397,13 @@ impl Local {
     }
 
     fn introduce_thread(&self) {
-        let mut buffer = [0; thread::NAME_BYTES];
-        let name = thread::name(&mut buffer);
-        self.record(Priority::Closing, Kind::Thread, thread::id(), 0, name.len(), |payload| {
+        let (tid, mut buffer) = (thread::id(), [0; thread::NAME_BYTES]);
+        // Before Python 3.14, the system calls every thread `python`.
+        let name = match stacks::python_thread_name(tid, &mut buffer) {
+            Some(name) => name,
+            None => thread::name(&mut buffer),
+        };
+        self.record(Priority::Closing, Kind::Thread, tid, 0, name.len(), |payload| {
             payload.copy_from_slice(name);
             name.len()
         });

@@ -24,6 +24,10 @@ impl Interpreter {
 
 pub fn name_python_thread(_: u64, _: u32, _: &str) {}
 
+pub(crate) fn python_thread_name(_: u32, _: &mut [u8]) -> Option<&[u8]> {
+    None
+}
+
 pub(crate) fn offer_stack(_: bool) {}
 
 pub(crate) fn want_stacks_offered(_: bool) {}

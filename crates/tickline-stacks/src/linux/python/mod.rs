@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use code::Codes;
 use layout::{GIL_BYTES, GIL_LAST_HOLDER, GIL_LOCKED, Layout};
-pub use names::name_python_thread;
+pub use names::{name_python_thread, python_thread_name};
 use tickline_format::{Frame, MAX_FRAMES};
 
 use super::Log;

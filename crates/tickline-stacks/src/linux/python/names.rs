@@ -1,5 +1,6 @@
 //! The names that `threading` has for threads. The table has no lock, which a `fork` could catch held.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -16,6 +17,13 @@ struct Entry {
     ident: AtomicU64,
     tid: AtomicU32,
     name: [AtomicU8; NAME_BYTES],
+}
+
+impl Entry {
+    fn name<'a>(&self, buffer: &'a mut [u8; NAME_BYTES]) -> &'a [u8] {
+        *buffer = self.name.each_ref().map(|byte| byte.load(Relaxed));
+        CStr::from_bytes_until_nul(buffer).map_or(buffer, CStr::to_bytes)
+    }
 }
 
 static TABLE: [Entry; ENTRIES] = [const {
@@ -43,13 +51,24 @@ pub(super) fn version() -> u64 {
     VERSION.load(Acquire)
 }
 
+/// The name of the calling thread, whose system id is `tid`, if Python has one for it. It does not allocate.
+pub fn python_thread_name(tid: u32, buffer: &mut [u8; NAME_BYTES]) -> Option<&[u8]> {
+    // SAFETY: the call has no condition.
+    let ident = unsafe { libc::pthread_self() } as u64;
+    let entry = used().iter().find(|entry| entry.ident.load(Relaxed) == ident && entry.tid.load(Relaxed) == tid)?;
+    Some(entry.name(buffer))
+}
+
 /// By `pthread_t`, each thread's system id and name.
 pub(super) fn all() -> HashMap<u64, (u32, Arc<str>)> {
     let read = |entry: &Entry| {
-        let name: Vec<u8> = entry.name.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0).collect();
-        (entry.ident.load(Relaxed), (entry.tid.load(Relaxed), String::from_utf8_lossy(&name).into()))
+        let name = String::from_utf8_lossy(entry.name(&mut [0; NAME_BYTES])).into();
+        (entry.ident.load(Relaxed), (entry.tid.load(Relaxed), name))
     };
-    let used = TABLE.iter().take_while(|entry| entry.ident.load(Relaxed) != 0).count();
     // The first entry for a thread is the one that is kept up to date.
-    TABLE[..used].iter().rev().map(read).collect()
+    used().iter().rev().map(read).collect()
+}
+
+fn used() -> &'static [Entry] {
+    &TABLE[..TABLE.iter().take_while(|entry| entry.ident.load(Relaxed) != 0).count()]
 }
