@@ -37,8 +37,12 @@ pub fn print() {
         let inputs = EVENTS.map(|events| record(shape, events));
         let events = programs::recorded(inputs[2].path());
         assert!(events >= EVENTS[2], "{shape} lost events");
-        let cell = |(_, arguments): (_, &[&str])| {
-            let [tiny, usual, large] = inputs.each_ref().map(|input| cost(arguments, input));
+        let mut trace_bytes = 0;
+        let cell = |(name, arguments): (_, &[&str])| {
+            let [(tiny, _), (usual, _), (large, bytes)] = inputs.each_ref().map(|input| cost(arguments, input));
+            if name == "chrome" {
+                trace_bytes = bytes;
+            }
             let read = events * if arguments.contains(&"IN") { 2 } else { 1 };
             most_mib = most_mib.max(large.peak_mib);
             most_growth = most_growth.max(large.cpu_seconds / usual.cpu_seconds);
@@ -46,7 +50,8 @@ pub fn print() {
             format!("{:.1}", read as f64 / large.cpu_seconds / 1e6)
         };
         let cells = COMMANDS.map(cell).join(" | ");
-        println!("| {title} | {cells} | {:.1} |", events as f64 / plain_write_seconds(&inputs[2]) / 1e6);
+        let plain_seconds = programs::plain_write_seconds(inputs[2].path(), trace_bytes);
+        println!("| {title} | {cells} | {:.1} |", events as f64 / plain_seconds / 1e6);
     }
     println!(
         "\nAt most {most_mib:.0} MiB, {most_growth:.0} times the CPU time for a tenth, and {most_ms:.0} ms for a tiny input."
@@ -62,16 +67,8 @@ fn record(shape: &str, events: u64) -> TempDir {
     folder
 }
 
-/// For as many bytes as the Chrome trace of `input` has.
-fn plain_write_seconds(input: &TempDir) -> f64 {
-    let out = tempfile::tempdir().expect("a temporary folder");
-    programs::cli(&["export", "-o", &out.path().to_string_lossy()], input.path());
-    let bytes = programs::bytes_in(out.path());
-    drop(out);
-    programs::plain_write_seconds(input.path(), bytes)
-}
-
-fn cost(arguments: &[&str], input: &TempDir) -> Cost {
+/// Also returns the bytes that the command wrote.
+fn cost(arguments: &[&str], input: &TempDir) -> (Cost, u64) {
     let out = tempfile::tempdir().expect("a temporary folder");
     let fill = |&word: &&str| match word.strip_prefix("OUT") {
         Some(rest) => format!("{}{rest}", out.path().display()),
@@ -79,5 +76,6 @@ fn cost(arguments: &[&str], input: &TempDir) -> Cost {
         None => word.to_owned(),
     };
     let arguments: Vec<_> = arguments.iter().map(fill).collect();
-    programs::cli(&Vec::from_iter(arguments.iter().map(String::as_str)), input.path())
+    let cost = programs::cli(&Vec::from_iter(arguments.iter().map(String::as_str)), input.path());
+    (cost, programs::bytes_in(out.path()))
 }

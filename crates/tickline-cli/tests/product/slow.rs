@@ -4,7 +4,6 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use tickline::{Profiled, counter, event, span, step};
-use tickline_format::Incident;
 
 use crate::report::{report, rows};
 use crate::support::{ON, Program, Running, Trace, bare_command, bytes_in, example, files, obey, sleep_ms};
@@ -94,11 +93,10 @@ fn steps_that_auto_finds_a_little_slow_leave_the_burst_of_incidents_to_worse_one
         }
     });
     let run = program.run(&[THINLY, ("TICKLINE_SLOW", "auto")]);
-    let severity = |note| serde_json::from_slice::<Incident>(&std::fs::read(note).unwrap()).unwrap().severity;
-    let severities: Vec<_> = files(program.home.path(), "incident.meta").into_iter().map(severity).collect();
+    let saved = program.saved_incidents();
     // The first, and the one that still waits at the end. A busy machine may add worse ones.
-    let mild = severities.iter().filter(|&&severity| severity < 2.0).count();
-    assert!(!severities.is_empty() && mild <= 2, "{}", run.stderr);
+    let mild = saved.iter().filter(|(_, _, severity)| *severity < 2.0).count();
+    assert!(!saved.is_empty() && mild <= 2, "{}", run.stderr);
 }
 
 #[test]

@@ -45,15 +45,6 @@ fn capture_of(run: &Run) -> PathBuf {
     line.unwrap_or_else(|| panic!("{run:?}")).split(';').next().unwrap().into()
 }
 
-/// The kinds of the incidents that are saved, each with its folder and its severity.
-fn incidents(program: &Program) -> Vec<(String, PathBuf, f64)> {
-    let describe = |path: PathBuf| {
-        let note: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        (note["kind"].as_str().unwrap().to_lowercase(), path.with_file_name(""), note["severity"].as_f64().unwrap())
-    };
-    files(program.home.path(), "incident.meta").into_iter().map(describe).collect()
-}
-
 #[track_caller]
 fn assert_whole(program: &Program, folder: &Path) -> Trace {
     let trace = program.export(&[folder.to_str().unwrap()]);
@@ -100,7 +91,7 @@ fn a_month_of_restarts_keeps_the_budget_and_records_its_last_run_whole() {
         assert_whole(&program, &capture_of(&run));
         assert_eq!(run.trace().all("decode").len() as u64, STEPS);
     }
-    let saved = incidents(&program);
+    let saved = program.saved_incidents();
     assert!(saved.iter().map(|(_, folder, _)| bytes_in(folder)).sum::<u64>() <= BUDGET / 4);
     let (_, panic, _) = saved.iter().find(|(kind, ..)| kind == "panic").expect("slow steps do not push a panic out");
     assert!(assert_whole(&program, panic).one("incident").args["cause"].as_str().unwrap().starts_with("panic at"));
@@ -159,7 +150,7 @@ fn a_new_worst_case_is_saved_after_any_number_of_lesser_ones() {
     let settings = [("TICKLINE_MAX_DISK", "32MiB"), ("TICKLINE_SLOW", "stalled>20ms"), ("TICKLINE_JSON", "0")];
     let runs: Vec<_> = (0..40).flat_map(|_| run_ranks(&program, &["25"; 4], &settings)).collect();
     let counted = runs.iter().filter(|run| run.stderr.contains("1 more incidents were counted and not saved")).count();
-    assert!(counted > 50 && counted + incidents(&program).len() == 160, "{counted}");
+    assert!(counted > 50 && counted + program.saved_incidents().len() == 160, "{counted}");
 
     let worst = run_ranks(&program, &["450"], &settings)[0].incidents().remove(0);
     let (steps, stalled) = (worst.all("decode"), worst.one("stalled"));

@@ -71,6 +71,15 @@ impl Program {
         tickline(self.home.path(), arguments)
     }
 
+    /// The kinds of the incidents that are saved, each with its folder and its severity.
+    pub(crate) fn saved_incidents(&self) -> Vec<(String, PathBuf, f64)> {
+        let describe = |path: PathBuf| {
+            let note: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+            (note["kind"].as_str().unwrap().to_lowercase(), path.with_file_name(""), note["severity"].as_f64().unwrap())
+        };
+        files(self.home.path(), "incident.meta").into_iter().map(describe).collect()
+    }
+
     /// All that was recorded, through `tickline export`.
     pub(crate) fn export(&self, arguments: &[&str]) -> Trace {
         self.tickline(&[&["export", "-o", "exported.json"], arguments].concat()).succeeded();
