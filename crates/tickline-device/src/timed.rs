@@ -70,8 +70,7 @@ impl TimedDevice {
     /// Times what is enqueued on `stream` from now until the result is dropped, which ends `span` too.
     #[inline]
     pub fn time(&'static self, span: Span, stream: usize) -> DeviceSpan {
-        let timing = record::ticket(&span).and_then(|_| self.begin(&span, stream));
-        DeviceSpan { timing, span }
+        DeviceSpan::on(span, stream, || Some(self))
     }
 
     fn begin(&'static self, span: &Span, stream: usize) -> Option<Timing> {
@@ -115,8 +114,6 @@ impl TimedDevice {
 /// A span that is timed on its device too. It ends when this guard is dropped.
 #[must_use = "the span ends when this guard is dropped"]
 pub struct DeviceSpan {
-    // Fields are dropped in order: the second event is recorded inside the span.
-    #[expect(dead_code, reason = "it acts when it is dropped")]
     timing: Option<Timing>,
     span: Span,
 }
@@ -125,12 +122,26 @@ impl DeviceSpan {
     /// For a device that is found only if the span is on.
     #[inline]
     pub(crate) fn on(span: Span, stream: usize, find: impl FnOnce() -> Option<&'static TimedDevice>) -> Self {
-        match record::ticket(&span).map(|_| find()) {
-            Some(Some(device)) => return device.time(span, stream),
-            Some(None) => Refusal::Failed.count(),
-            None => {}
+        /// Out of line, so that a span which is off has only a branch to pass.
+        #[inline(never)]
+        fn begin(span: &Span, stream: usize, find: impl FnOnce() -> Option<&'static TimedDevice>) -> Option<Timing> {
+            let Some(device) = find() else {
+                Refusal::Failed.count();
+                return None;
+            };
+            device.begin(span, stream)
         }
-        Self { timing: None, span }
+        Self { timing: record::ticket(&span).and_then(|_| begin(&span, stream, find)), span }
+    }
+}
+
+/// The span is dropped after this, so the second event is recorded inside it.
+impl Drop for DeviceSpan {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(timing) = self.timing.take() {
+            timing.end();
+        }
     }
 }
 
@@ -149,8 +160,8 @@ struct Timing {
     events: [usize; 2],
 }
 
-impl Drop for Timing {
-    fn drop(&mut self) {
+impl Timing {
+    fn end(mut self) {
         if self.device.process.load(Relaxed) != record::process() {
             return;
         }
