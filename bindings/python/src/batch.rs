@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
-use tickline::__private::bindings::{self, Chunks};
+use tickline::__private::bindings::{self, Chunks, Phase};
 
 use crate::cpython::object::{Object, Raised};
 use crate::request::{as_list, with_request};
@@ -40,12 +40,8 @@ pub(crate) fn name_members(span: u64, scheduled: &Bound<'_, PyAny>, decode_token
     let mut members = Vec::with_capacity(256);
     for_each_pair(scheduled, None, |request, tokens| {
         let tokens = count(tokens)?;
-        let phase = if u64::from(tokens) > decode_tokens {
-            tickline::Request::in_prefill
-        } else {
-            tickline::Request::in_decode
-        };
-        with_request(request, |request| members.push(phase(request, tokens)))
+        let phase = if u64::from(tokens) > decode_tokens { Phase::Prefill } else { Phase::Decode };
+        with_request(request, |request| members.push(request.member(phase, tokens)))
     })?;
     bindings::members(span, members);
     Ok(())

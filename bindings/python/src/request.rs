@@ -5,7 +5,7 @@ use std::time::Duration;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple, PyType};
-use tickline::__private::bindings::{self, Value};
+use tickline::__private::bindings::{self, Phase, RequestRef, Value};
 
 use crate::cpython::guarded;
 use crate::value::{Count, Text, text, with_value};
@@ -121,12 +121,14 @@ impl Request {
 
 /// Hands `take` a `Request`, or the one that an id stands for.
 #[inline]
-pub(crate) fn with_request(request: &Bound<'_, PyAny>, take: impl FnOnce(&tickline::Request)) -> PyResult<()> {
-    match request.cast_exact::<Request>() {
-        Ok(request) => take(&request.get().inner),
-        Err(_) => take(&by_id(request)?),
-    }
-    Ok(())
+pub(crate) fn with_request<T>(request: &Bound<'_, PyAny>, take: impl FnOnce(RequestRef<'_>) -> T) -> PyResult<T> {
+    Ok(if let Ok(id) = request.cast_exact::<PyString>() {
+        take(RequestRef::Id(&text(id)))
+    } else if let Ok(request) = request.cast_exact::<Request>() {
+        take(RequestRef::Request(&request.get().inner))
+    } else {
+        take(RequestRef::Request(&by_id(request)?))
+    })
 }
 
 pub(crate) fn as_list<'py>(items: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyList>> {
@@ -153,8 +155,8 @@ pub(crate) fn with_members<T>(
         match item.get_type_ptr() {
             kind if kind == request => Some((&item.cast_unchecked::<Request>().get().inner).into()),
             kind if kind == member => Some(item.cast_unchecked::<Member>().get().0),
-            _ => match by_id(&item) {
-                Ok(request) => Some(request.into()),
+            _ => match with_request(&item, |request| request.member(Phase::NotGiven, 0)) {
+                Ok(member) => Some(member),
                 Err(error) => {
                     failure = Some(error);
                     None

@@ -1,12 +1,13 @@
 //! Recording for languages whose sites are made at run time, and whose spans are numbers and not guards.
 
+pub use tickline_format::Phase;
 use tickline_format::SiteKind;
 pub use tickline_format::fields::Value;
 use tickline_format::fields::{self, MAX_RECORD_BYTES, MAX_TEXT_BYTES};
 
 pub use super::event_loop::timer_was_late;
 use super::future::FutureSpan;
-pub use super::request::Chunks;
+pub use super::request::{Chunks, RequestRef};
 use super::request::{Member, Request, record_members};
 use super::span::Span;
 use super::step::{EnteredStep, Step, StepNumber};

@@ -163,7 +163,7 @@ impl Request {
     #[inline]
     fn introduce(&self) {
         #[cold]
-        fn write(request: &Request) {
+        fn write(request: Request) {
             let id = &request.id[..request.length.into()];
             if is_recording()
                 && local().bytes(Priority::Detail, Kind::RequestName, 0, clock::ticks(), request.key.0, id)
@@ -172,7 +172,8 @@ impl Request {
             }
         }
         if COMPILED_IN && !request_id_cache::is_known(self.key) {
-            write(self);
+            // By value, so that a caller who has a copy need not put it in memory beforehand.
+            write(*self);
         }
     }
 }
@@ -228,6 +229,43 @@ impl From<&Request> for Member {
     }
 }
 
+/// A request, or a text id that stands for one. Making a request of each id of a batch would cost more than recording it.
+#[derive(Clone, Copy)]
+pub enum RequestRef<'a> {
+    /// One that is made already.
+    Request(&'a Request),
+    /// As for [`Request::new`].
+    Id(&'a str),
+}
+
+impl RequestRef<'_> {
+    /// As [`Request::in_prefill`] and its like.
+    #[inline]
+    pub fn member(self, phase: Phase, tokens: u32) -> Member {
+        let key = self.key();
+        if !request_id_cache::is_known(key) {
+            self.introduce();
+        }
+        Member(format::Member { key, phase, tokens })
+    }
+
+    #[inline]
+    fn key(self) -> RequestKey {
+        match self {
+            Self::Request(request) => request.key,
+            Self::Id(id) => RequestKey::new(id, true),
+        }
+    }
+
+    #[cold]
+    fn introduce(self) {
+        match self {
+            Self::Request(request) => request.introduce(),
+            Self::Id(id) => Request::new(id).introduce(),
+        }
+    }
+}
+
 /// The chunks that a batch puts out. They count as one moment, since reading the clock is most of what a chunk costs.
 #[derive(Default)]
 pub struct Chunks {
@@ -237,14 +275,15 @@ pub struct Chunks {
 impl Chunks {
     /// As [`Request::tokens`], for a caller that has seen that a capture is running.
     #[inline]
-    pub fn add(&mut self, request: &Request, count: u32) {
+    pub fn add(&mut self, request: RequestRef<'_>, count: u32) {
+        let key = request.key();
         // An id is written with its own time, and a thread's entries must stay in order.
-        if !request_id_cache::is_known(request.key) {
+        if !request_id_cache::is_known(key) {
             request.introduce();
             self.ticks = None;
         }
         let ticks = *self.ticks.get_or_insert_with(clock::ticks);
-        local().words(Priority::Event, Kind::RequestTokens, count, ticks, [request.key.0]);
+        local().words(Priority::Event, Kind::RequestTokens, count, ticks, [key.0]);
     }
 }
 
