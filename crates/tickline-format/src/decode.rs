@@ -1,11 +1,12 @@
 //! A chunk to its records.
 
+use crate::buffer::Buffer;
 use crate::layout::{
     KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAX_CHUNK_BYTES, OP_FIRST_BEGIN, OP_RECORD,
     OP_REWIND, Predictor, TOKEN_TICKS,
 };
 use crate::varint::unzigzag;
-use crate::wire::{Variants, Wire};
+use crate::wire::{STACK_KINDS, Variants, Wire};
 use crate::{ChunkHead, Error, Member, Record, RequestEvent, RequestKey};
 
 /// What lasts from one chunk of a segment to the next.
@@ -16,12 +17,12 @@ pub(crate) struct Decoder {
     keys: Vec<Option<RequestKey>>,
     predictor: Predictor,
     /// A list of members, with their keys.
-    members: Vec<u8>,
+    members: Buffer,
 }
 
 impl Decoder {
     pub(crate) fn bytes(&self) -> usize {
-        self.keys.capacity() * size_of::<Option<RequestKey>>() + self.predictor.bytes() + self.members.capacity()
+        self.keys.capacity() * size_of::<Option<RequestKey>>() + self.predictor.bytes() + self.members.bytes.capacity()
     }
 
     /// `offset` is where the chunk lies in its file.
@@ -39,6 +40,7 @@ impl Decoder {
             offset,
             has_lengths: version > 1,
             gives_batches: true,
+            gives_only_stacks: false,
             // Describing a slot takes over eight bytes.
             max_slot: ((offset + rest.len() as u64) / 8).min(u64::from(u32::MAX - 1)) as u32,
             follows_damage: std::mem::take(&mut self.follows_damage),
@@ -55,6 +57,7 @@ pub struct Chunk<'a> {
     offset: u64,
     has_lengths: bool,
     gives_batches: bool,
+    gives_only_stacks: bool,
     max_slot: u32,
     follows_damage: bool,
     decoder: &'a mut Decoder,
@@ -64,6 +67,11 @@ impl Chunk<'_> {
     /// For a reader that has no use for members and tokens. They may be left out, which is much quicker.
     pub fn without_batches(self) -> Self {
         Self { gives_batches: false, ..self }
+    }
+
+    /// For a reader that wants only the samples of stacks, with their frames and texts. All else may be left out.
+    pub fn only_stacks(self) -> Self {
+        Self { gives_only_stacks: true, ..self.without_batches() }
     }
 
     /// Hands each record and its ticks to `visit`, which returns `None` for one that makes no sense where it stands. Kinds
@@ -129,6 +137,7 @@ impl Chunk<'_> {
                     self.record(Wire::take(&mut repeated)?, ticks, visit)?;
                 }
             }
+            [kind, ..] if self.gives_only_stacks && !STACK_KINDS.contains(kind) => {}
             record => self.record(record, ticks, visit)?,
         }
         Some((rest, ticks))
@@ -203,7 +212,7 @@ impl Chunk<'_> {
                 }
             }
         }
-        visit(ticks, Record::Members(span, &self.decoder.members))
+        visit(ticks, Record::Members(span, self.decoder.members.as_slice()))
     }
 
     /// A member whose key is lost still counts for the size of its batch.
@@ -213,7 +222,7 @@ impl Chunk<'_> {
         let members = &mut self.decoder.members;
         key.put(members);
         detail.put(members);
-        (members.len() <= MAX_CHUNK_BYTES + Member::ROOM).then_some(())
+        (members.length <= MAX_CHUNK_BYTES + Member::ROOM).then_some(())
     }
 
     /// Returns the slot's key if it is known, and `None` for a slot that cannot be.

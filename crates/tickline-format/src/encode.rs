@@ -2,11 +2,11 @@
 
 use foldhash::HashMap;
 
+use crate::buffer::Buffer;
 use crate::layout::{
     FRAME_BYTES, KIND_MEMBERS, KIND_REPEATED, KIND_REQUEST, KIND_SLOT, KIND_TOKENS, MAGIC, OP_RECORD, Predictor,
     TOKEN_TICKS, VERSION, frame,
 };
-use crate::span_writer::SHORT_BYTES;
 use crate::varint::zigzag;
 use crate::wire::Wire;
 use crate::{ChunkHead, Header, Member, Record, RequestEvent, RequestKey, SpanRef, SpanWriter, fields};
@@ -29,14 +29,12 @@ pub fn segment_start(header: &Header) -> Vec<u8> {
 
 /// Builds the chunks of a segment, one at a time, in a buffer that it keeps.
 pub struct Encoder {
-    /// It is longer than the chunk, by `SLACK_BYTES` at least.
-    buffer: Vec<u8>,
-    length: usize,
+    chunk: Buffer,
     head_length: usize,
     full_at: usize,
     ticks: u64,
-    /// The kind and the fields of the record that is being added.
-    record: Vec<u8>,
+    /// The record of the members that are being added.
+    members: Buffer,
     /// What this chunk describes, and what the last one did.
     descriptions: Vec<u8>,
     earlier_descriptions: Vec<u8>,
@@ -62,12 +60,11 @@ impl Encoder {
     /// An encoder with a chunk begun.
     pub fn new(head: ChunkHead) -> Self {
         let mut encoder = Self {
-            buffer: vec![0; CHUNK_BYTES + SLACK_BYTES],
-            length: 0,
+            chunk: Buffer { bytes: vec![0; CHUNK_BYTES + SLACK_BYTES], length: 0 },
             head_length: 0,
             full_at: CHUNK_BYTES,
             ticks: 0,
-            record: Vec::new(),
+            members: Buffer::default(),
             descriptions: Vec::new(),
             earlier_descriptions: Vec::new(),
             slots: HashMap::default(),
@@ -91,22 +88,22 @@ impl Encoder {
 
     /// Begins the next chunk. The last one must be finished or empty.
     pub fn restart(&mut self, head: ChunkHead) {
-        self.record.clear();
-        head.reading.put(&mut self.record);
-        head.restated.put(&mut self.record);
-        head.events_before.put(&mut self.record);
-        self.length = FRAME_BYTES + self.record.len();
-        self.buffer[FRAME_BYTES..self.length].copy_from_slice(&self.record);
+        self.chunk.length = FRAME_BYTES;
+        head.reading.put(&mut self.chunk);
+        head.restated.put(&mut self.chunk);
+        head.events_before.put(&mut self.chunk);
         self.ticks = head.reading.ticks;
         self.tokens = TokenRun::default();
         self.predictor.begin_chunk();
         if !self.earlier_descriptions.is_empty() {
-            self.record.clear();
-            self.record.push(KIND_REPEATED);
-            self.record.extend_from_slice(&self.earlier_descriptions);
-            self.add_record(self.ticks);
+            let descriptions = std::mem::take(&mut self.earlier_descriptions);
+            self.add_record(self.ticks, |out| {
+                out.push(KIND_REPEATED);
+                out.extend_from_slice(&descriptions);
+            });
+            self.earlier_descriptions = descriptions;
         }
-        self.head_length = self.length;
+        self.head_length = self.chunk.length;
     }
 
     /// The time of the last record.
@@ -116,13 +113,13 @@ impl Encoder {
 
     /// Whether the chunk has no records.
     pub fn is_empty(&self) -> bool {
-        self.length == self.head_length
+        self.chunk.length == self.head_length
     }
 
     /// Whether the chunk should be finished now.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.length >= self.full_at
+        self.chunk.length >= self.full_at
     }
 
     /// Makes chunks full at about this size, if that is less than usual.
@@ -134,24 +131,24 @@ impl Encoder {
     pub fn finish(&mut self) -> &[u8] {
         std::mem::swap(&mut self.descriptions, &mut self.earlier_descriptions);
         self.descriptions.clear();
-        let frame = frame(&self.buffer[FRAME_BYTES..self.length]);
-        self.buffer[..FRAME_BYTES].copy_from_slice(&frame);
-        &self.buffer[..self.length]
+        let frame = frame(&self.chunk.bytes[FRAME_BYTES..self.chunk.length]);
+        self.chunk.bytes[..FRAME_BYTES].copy_from_slice(&frame);
+        self.chunk.as_slice()
     }
 
     /// How many more bytes make the chunk full.
     #[inline]
     pub fn room(&self) -> usize {
-        self.full_at.saturating_sub(self.length)
+        self.full_at.saturating_sub(self.chunk.length)
     }
 
     /// Lends the chunk to `write`, which may go past its [`room`](Self::room) by the size of one span.
     #[inline(always)]
     pub fn spans<T>(&mut self, write: impl FnOnce(&mut SpanWriter<'_>) -> T) -> T {
-        self.reserve(0);
-        let mut writer = SpanWriter { buffer: &mut self.buffer, length: self.length, ticks: self.ticks };
+        self.chunk.reserve(SLACK_BYTES);
+        let mut writer = SpanWriter { buffer: &mut self.chunk.bytes, length: self.chunk.length, ticks: self.ticks };
         let result = write(&mut writer);
-        (self.length, self.ticks) = (writer.length, writer.ticks);
+        (self.chunk.length, self.ticks) = (writer.length, writer.ticks);
         result
     }
 
@@ -174,11 +171,9 @@ impl Encoder {
     }
 
     fn push_other(&mut self, ticks: u64, record: &Record<'_>) {
-        self.record.clear();
-        record.put(&mut self.record);
-        self.add_record(ticks);
+        let start = self.add_record(ticks, |out| record.put(out));
         if matches!(record, Record::Site(..) | Record::Thread { .. } | Record::Text(..) | Record::Frame(..)) {
-            self.repeat_record();
+            self.repeat_record(start);
         }
     }
 
@@ -192,22 +187,20 @@ impl Encoder {
             RequestEvent::Ended(_) => *is_named = false,
             _ => {}
         }
-        self.record.clear();
-        self.record.push(KIND_REQUEST);
-        slot.put(&mut self.record);
-        event.put(&mut self.record);
-        self.add_record(ticks);
+        self.add_record(ticks, |out| {
+            out.push(KIND_REQUEST);
+            slot.put(out);
+            event.put(out);
+        });
     }
 
     fn push_tokens(&mut self, ticks: u64, key: RequestKey, count: u64) {
         let slot = self.slot(key);
-        let has_room = self.length - self.tokens.length_at + TOKEN_BYTES <= 0x80;
+        let has_room = self.chunk.length - self.tokens.length_at + TOKEN_BYTES <= 0x80;
         let is_soon = ticks.checked_sub(self.ticks).is_some_and(|elapsed| elapsed < MAX_TOKEN_GAP);
-        if self.tokens.end != self.length || !has_room || !is_soon {
-            self.record.clear();
-            self.record.push(KIND_TOKENS);
-            self.add_record(ticks);
-            self.tokens = TokenRun { length_at: self.length - 2, end: self.length, count: 1 };
+        if self.tokens.end != self.chunk.length || !has_room || !is_soon {
+            let length_at = self.add_record(ticks, |out| out.push(KIND_TOKENS));
+            self.tokens = TokenRun { length_at, end: self.chunk.length, count: 1 };
         }
         let has_count = count != self.tokens.count;
         let differs = has_count || slot != self.predictor.predict();
@@ -224,13 +217,13 @@ impl Encoder {
             }
         });
         self.predictor.learn(slot);
-        (self.tokens.end, self.tokens.count) = (self.length, count);
-        self.buffer[self.tokens.length_at] = (self.length - self.tokens.length_at - 1) as u8;
+        (self.tokens.end, self.tokens.count) = (self.chunk.length, count);
+        self.chunk.bytes[self.tokens.length_at] = (self.chunk.length - self.tokens.length_at - 1) as u8;
     }
 
     fn push_members(&mut self, ticks: u64, span: SpanRef, members: &[u8]) {
         // A new slot is a record of its own, which comes before this one.
-        let mut list = std::mem::take(&mut self.record);
+        let mut list = std::mem::take(&mut self.members);
         list.clear();
         list.push(KIND_MEMBERS);
         span.put(&mut list);
@@ -256,8 +249,8 @@ impl Encoder {
         if predicted > 0 {
             (predicted << 1).put(&mut list);
         }
-        self.record = list;
-        self.add_record(ticks);
+        self.add_record(ticks, |out| out.extend_from_slice(list.as_slice()));
+        self.members = list;
     }
 
     #[inline]
@@ -276,38 +269,45 @@ impl Encoder {
         self.keys.push(key);
         self.is_named.push(false);
         self.slots.insert(key, slot);
-        self.record.clear();
-        self.record.push(KIND_SLOT);
-        slot.put(&mut self.record);
-        key.put(&mut self.record);
-        self.add_record(self.ticks);
-        self.repeat_record();
+        let start = self.add_record(self.ticks, |out| {
+            out.push(KIND_SLOT);
+            slot.put(out);
+            key.put(out);
+        });
+        self.repeat_record(start);
         slot
     }
 
-    fn add_record(&mut self, ticks: u64) {
-        let length = self.record.len();
-        self.reserve(length);
-        let mut record = std::mem::take(&mut self.record);
-        record.extend_from_slice(&[0; SHORT_BYTES]);
+    /// `put` writes its kind and its fields. Returns where their length is, which comes before them.
+    #[inline(always)]
+    fn add_record(&mut self, ticks: u64, put: impl FnOnce(&mut Buffer)) -> usize {
+        let start = self.begin_record(ticks);
+        put(&mut self.chunk);
+        match self.chunk.length - start - 1 {
+            length @ ..0x80 => self.chunk.bytes[start] = length as u8,
+            _ => self.widen_length(start),
+        }
+        start
+    }
+
+    /// Leaves one byte for the length, and returns its place.
+    fn begin_record(&mut self, ticks: u64) -> usize {
         self.spans(|writer| {
             writer.operation(ticks, OP_RECORD);
-            writer.bytes(&record, length);
-        });
-        record.truncate(length);
-        self.record = record;
+            writer.length += 1;
+            writer.length - 1
+        })
+    }
+
+    #[cold]
+    fn widen_length(&mut self, start: usize) {
+        let record = self.chunk.as_slice()[start + 1..].to_vec();
+        self.chunk.length = start;
+        record.as_slice().put(&mut self.chunk);
     }
 
     /// Has the next chunk repeat the record that was just added.
-    fn repeat_record(&mut self) {
-        self.record.as_slice().put(&mut self.descriptions);
-    }
-
-    #[inline]
-    fn reserve(&mut self, bytes: usize) {
-        let needed = self.length + bytes + SLACK_BYTES;
-        if self.buffer.len() < needed {
-            self.buffer.resize(needed, 0);
-        }
+    fn repeat_record(&mut self, start: usize) {
+        self.descriptions.extend_from_slice(&self.chunk.as_slice()[start..]);
     }
 }

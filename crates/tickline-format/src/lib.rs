@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod buffer;
 mod decode;
 mod encode;
 mod error;

@@ -80,13 +80,7 @@ impl Member {
     #[inline(always)]
     pub fn write(self, out: &mut [u8; Self::ROOM]) -> usize {
         out[..8].copy_from_slice(&self.key.0.to_le_bytes());
-        let (mut rest, mut last) = (self.detail(), 8);
-        while rest >= 0x80 {
-            out[last] = rest as u8 | 0x80;
-            (rest, last) = (rest >> 7, last + 1);
-        }
-        out[last] = rest as u8;
-        last + 1
+        varint::write(out, 8, self.detail())
     }
 
     /// Reads a list, up to the first byte that makes no sense.

@@ -1,9 +1,10 @@
 //! The begins and ends of spans, which are nearly all of a recording.
 
 use crate::layout::{OP_FIRST_BEGIN, OP_REWIND};
+use crate::varint;
 
-/// Most records have no more bytes than this.
-pub(crate) const SHORT_BYTES: usize = 32;
+/// Most spans' fields have no more bytes than this.
+const SHORT_BYTES: usize = 32;
 
 /// Writes into a chunk that [`Encoder::spans`](crate::Encoder::spans) lends it. A loop over many spans keeps all of it in
 /// registers, which is why its methods are always inlined.
@@ -40,13 +41,18 @@ impl SpanWriter<'_> {
 
     /// Writes `length`, and so many of `bytes`.
     #[inline(always)]
-    pub(crate) fn bytes(&mut self, bytes: &[u8], length: usize) {
+    fn bytes(&mut self, bytes: &[u8], length: usize) {
+        /// Out of line, or the compiler makes one call of both copies.
+        #[inline(never)]
+        fn copy(out: &mut [u8], bytes: &[u8]) {
+            out[..bytes.len()].copy_from_slice(bytes);
+        }
         self.varint(length as u64);
         let out = &mut self.buffer[self.length..];
         match bytes.first_chunk::<SHORT_BYTES>() {
             // Copying a fixed number of bytes takes no call. Those too many are written over by the next record.
             Some(bytes) if length <= SHORT_BYTES => out[..SHORT_BYTES].copy_from_slice(bytes),
-            _ => out[..length].copy_from_slice(&bytes[..length]),
+            _ => copy(out, &bytes[..length]),
         }
         self.length += length;
     }
@@ -74,13 +80,7 @@ impl SpanWriter<'_> {
     }
 
     #[inline(always)]
-    pub(crate) fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.buffer[self.length] = value as u8 | 0x80;
-            self.length += 1;
-            value >>= 7;
-        }
-        self.buffer[self.length] = value as u8;
-        self.length += 1;
+    pub(crate) fn varint(&mut self, value: u64) {
+        self.length = varint::write(self.buffer, self.length, value);
     }
 }

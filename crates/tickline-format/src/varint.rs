@@ -1,5 +1,18 @@
 //! Integers in as few bytes as they need: seven bits in each, the lowest first.
 
+pub(crate) const MAX_BYTES: usize = 10;
+
+/// Writes it at `at`, and returns where it ends.
+#[inline(always)]
+pub(crate) fn write(out: &mut [u8], mut at: usize, mut value: u64) -> usize {
+    while value >= 0x80 {
+        out[at] = value as u8 | 0x80;
+        (at, value) = (at + 1, value >> 7);
+    }
+    out[at] = value as u8;
+    at + 1
+}
+
 #[inline(always)]
 pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let (mut value, mut shift) = (0, 0);

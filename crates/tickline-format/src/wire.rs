@@ -3,13 +3,14 @@
 //! An integer is a varint, a `bool` or the presence of an `Option` is a byte, and text, bytes and lists start with their
 //! length. An enum starts with the number of its variant. Nothing else stands between the fields.
 
+use crate::buffer::Buffer;
 use crate::{
     Context, Ending, FrameRecord, Loss, LossCause, Reading, Record, RequestEvent, RequestKey, SampleTimes, Site,
     SiteKind, SpanRef, StackRecord, Stall, StallKind, StepRef, ThreadState, Usage, varint,
 };
 
 pub(crate) trait Wire<'a>: Sized {
-    fn put(&self, out: &mut Vec<u8>);
+    fn put(&self, out: &mut Buffer);
 
     /// Returns `None` for bytes that make no sense.
     fn take(bytes: &mut &'a [u8]) -> Option<Self>;
@@ -17,16 +18,11 @@ pub(crate) trait Wire<'a>: Sized {
 
 impl Wire<'_> for u64 {
     #[inline]
-    fn put(&self, out: &mut Vec<u8>) {
-        let mut rest = *self;
-        while rest >= 0x80 {
-            out.push(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        out.push(rest as u8);
+    fn put(&self, out: &mut Buffer) {
+        out.push_varint(*self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         varint::take(bytes)
     }
@@ -34,7 +30,7 @@ impl Wire<'_> for u64 {
 
 impl Wire<'_> for u32 {
     #[inline]
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         u64::from(*self).put(out);
     }
 
@@ -45,7 +41,7 @@ impl Wire<'_> for u32 {
 }
 
 impl Wire<'_> for bool {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         out.push((*self).into());
     }
 
@@ -60,12 +56,12 @@ impl Wire<'_> for bool {
 
 impl<'a> Wire<'a> for &'a [u8] {
     #[inline]
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         (self.len() as u64).put(out);
         out.extend_from_slice(self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let length = u64::take(bytes)?.try_into().ok()?;
         bytes.split_off(..length)
@@ -73,7 +69,7 @@ impl<'a> Wire<'a> for &'a [u8] {
 }
 
 impl<'a> Wire<'a> for &'a str {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         self.as_bytes().put(out);
     }
 
@@ -83,7 +79,7 @@ impl<'a> Wire<'a> for &'a str {
 }
 
 impl Wire<'_> for String {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         self.as_str().put(out);
     }
 
@@ -93,7 +89,7 @@ impl Wire<'_> for String {
 }
 
 impl Wire<'_> for Vec<String> {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         (self.len() as u64).put(out);
         for text in self {
             text.put(out);
@@ -106,7 +102,7 @@ impl Wire<'_> for Vec<String> {
 }
 
 impl<'a, T: Wire<'a>> Wire<'a> for Option<T> {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         self.is_some().put(out);
         if let Some(value) = self {
             value.put(out);
@@ -119,7 +115,7 @@ impl<'a, T: Wire<'a>> Wire<'a> for Option<T> {
 }
 
 impl<'a, T: Wire<'a>> Wire<'a> for Box<T> {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         T::put(self, out);
     }
 
@@ -129,7 +125,7 @@ impl<'a, T: Wire<'a>> Wire<'a> for Box<T> {
 }
 
 impl Wire<'_> for (u64, u64) {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         self.0.put(out);
         self.1.put(out);
     }
@@ -141,7 +137,7 @@ impl Wire<'_> for (u64, u64) {
 
 /// A hash is no shorter as a varint.
 impl Wire<'_> for RequestKey {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         out.extend_from_slice(&self.0.to_le_bytes());
     }
 
@@ -151,7 +147,7 @@ impl Wire<'_> for RequestKey {
 }
 
 impl Wire<'_> for Usage {
-    fn put(&self, out: &mut Vec<u8>) {
+    fn put(&self, out: &mut Buffer) {
         for figure in self.0 {
             figure.put(out);
         }
@@ -170,10 +166,11 @@ impl Wire<'_> for Usage {
 macro_rules! structs {
     ($($name:ident { $($field:ident),* })*) => {$(
         impl Wire<'_> for $name {
-            fn put(&self, out: &mut Vec<u8>) {
+            fn put(&self, out: &mut Buffer) {
                 $(self.$field.put(out);)*
             }
 
+            #[inline]
             fn take(bytes: &mut &[u8]) -> Option<Self> {
                 Some(Self { $($field: Wire::take(bytes)?),* })
             }
@@ -191,7 +188,7 @@ macro_rules! variants {
     ($type:ty { $($number:literal => $variant:ident $({ $($field:ident),* })? $(( $($item:ident),* ))?,)* }) => {
         impl<'a> Wire<'a> for $type {
             #[inline]
-            fn put(&self, out: &mut Vec<u8>) {
+            fn put(&self, out: &mut Buffer) {
                 match self {
                     $(Self::$variant $({ $($field),* })? $(( $($item),* ))? => {
                         out.push($number);
@@ -201,7 +198,8 @@ macro_rules! variants {
                 }
             }
 
-            #[inline]
+            // Always inlined, so that a record is not copied on its way to the reader.
+            #[inline(always)]
             fn take(bytes: &mut &'a [u8]) -> Option<Self> {
                 match bytes.split_off_first()? {
                     $($number => {
@@ -265,6 +263,9 @@ variants!(RequestEvent<'a> {
     3 => Tokens(count),
     4 => Ended(ending),
 });
+
+/// `Text`, `Frame` and `Samples`.
+pub(crate) const STACK_KINDS: [u8; 3] = [30, 31, 32];
 
 // A new kind takes the next number.
 variants!(Record<'a> {

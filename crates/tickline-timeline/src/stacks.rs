@@ -81,7 +81,7 @@ impl Timeline {
                     decoder = StackDecoder::default();
                 }
                 clock.learn(chunk.head.reading);
-                let _ = chunk.for_each(|ticks, record| {
+                let _ = chunk.only_stacks().for_each(|ticks, record| {
                     match record {
                         Record::Text(number, text) => decoder.add_text(number, text),
                         Record::Frame(number, frame) => decoder.add_frame(number, frame),
