@@ -18,17 +18,27 @@ pub(super) struct OpenSpan {
     pub(super) fields: Vec<u8>,
     /// The ticks after which a rule makes it slow.
     pub(super) limit: u64,
-    /// These three are for a step.
+    /// An incident has been raised for it while it is open.
+    pub(super) is_hanging: bool,
+    /// Boxed, since a future's span is moved several times and is seldom a step.
+    pub(super) as_step: Option<Box<StepState>>,
+}
+
+/// What an open step has besides its span.
+pub(super) struct StepState {
     pub(super) batch: Batch,
     pub(super) served: Served,
     /// The ticks at which the earliest of its members arrived. `u64::MAX` while it has none.
     pub(super) first_arrival: u64,
-    /// An incident has been raised for it while it is open.
-    pub(super) is_hanging: bool,
-    pub(super) is_step: bool,
-    pub(super) is_sampled_step: bool,
-    /// If it is a step whose inside is tail sampled: which.
-    pub(super) as_unsampled_step: Option<StepRef>,
+    is_sampled: bool,
+    /// If its inside is tail sampled: which step it is.
+    tail_sampled: Option<StepRef>,
+}
+
+impl StepState {
+    pub(super) fn new(is_sampled: bool, tail_sampled: Option<StepRef>) -> Self {
+        Self { batch: Batch::default(), served: Served::default(), first_arrival: u64::MAX, is_sampled, tail_sampled }
+    }
 }
 
 /// What more may be kept in memory, for open spans and for the inside of steps.
@@ -58,6 +68,19 @@ impl Room {
 }
 
 impl OpenSpan {
+    pub(super) fn is_step(&self) -> bool {
+        self.as_step.is_some()
+    }
+
+    pub(super) fn is_sampled_step(&self) -> bool {
+        self.as_step.as_ref().is_some_and(|step| step.is_sampled)
+    }
+
+    /// If it is a step whose inside is tail sampled: which.
+    pub(super) fn as_unsampled_step(&self) -> Option<StepRef> {
+        self.as_step.as_ref()?.tail_sampled
+    }
+
     /// A vector may have room for twice its length.
     pub(super) fn charge(&self) -> usize {
         OPEN_SPAN_BYTES + 2 * self.fields.len()

@@ -108,7 +108,7 @@ impl Limits {
     /// That of its rule or, for a step that has none, what `auto` makes of its work so far.
     #[inline]
     pub(super) fn of_open(&mut self, span: &OpenSpan) -> u64 {
-        if span.limit != NO_LIMIT || !span.is_step || !self.rules.auto {
+        if span.limit != NO_LIMIT || !span.is_step() || !self.rules.auto {
             return span.limit;
         }
         let limit_ns = self.kind_of(span).and_then(|(kind, work)| self.steps[kind].judge.limit_ns(work));
@@ -124,7 +124,7 @@ impl Limits {
             _ => self.look_up_step(site, step)?,
         };
         let fields = site.keyed(&step.fields).skip(2);
-        Some((kind, Work::new(step.batch, self.steps[kind].is_named_prefill, fields)))
+        Some((kind, Work::new(step.as_step.as_ref()?.batch, self.steps[kind].is_named_prefill, fields)))
     }
 
     fn look_up_step(&mut self, site: &Site, step: &OpenSpan) -> Option<usize> {

@@ -68,11 +68,11 @@ fn find(translator: &mut Translator, threads: &[Thread], current: Option<&Stall>
     let is_silent = watchdog.progress.at < long_ago;
 
     let on_threads = threads.iter().filter(|thread| thread.runs_steps).filter_map(|thread| {
-        let span = thread.stack.iter().rfind(|span| span.is_step)?;
+        let span = thread.stack.iter().rfind(|span| span.is_step())?;
         Some(OpenStep { span, started: span.ticks, thread: Some(thread) })
     });
     // There may be very many tasks, so they are looked through only when something is amiss.
-    let as_tasks = tasks.iter().take(if is_silent { usize::MAX } else { 0 }).filter(|task| task.span.is_step);
+    let as_tasks = tasks.iter().take(if is_silent { usize::MAX } else { 0 }).filter(|task| task.span.is_step());
     let as_tasks =
         as_tasks.filter_map(|task| Some(OpenStep { span: &task.span, started: task.started?, thread: None }));
     let open_step = on_threads.chain(as_tasks).min_by_key(|step| step.started);
@@ -92,15 +92,16 @@ fn find(translator: &mut Translator, threads: &[Thread], current: Option<&Stall>
         Stall { step: step.to_owned(), number, requests: waiting.count, ..stall }
     };
     if let Some(OpenStep { span, started, thread }) = old_step {
+        let state = span.as_step.as_ref()?;
         // An engine may wait for work inside a step, and that wait is no stall once the work has come either.
-        let since = match span.batch.size {
+        let since = match state.batch.size {
             0 if watchdog.progress.has_requests => started.max(waiting.since),
             0 => started,
-            _ => started.max(span.first_arrival),
+            _ => started.max(state.first_arrival),
         };
         let (kind, work) = watchdog.limits.kind_of(span)?;
         // Members that have phases tell whether it takes in a prompt.
-        let limit = limit(watchdog, kind, work, (span.batch.tokens == 0).then_some(&waiting));
+        let limit = limit(watchdog, kind, work, (state.batch.tokens == 0).then_some(&waiting));
         let (step, number) = (name(span.site, &span.fields), step_number(span.site, &span.fields).unwrap_or(0));
         return (now.saturating_sub(since) > limit)
             .then(|| (stall(StallKind::InStep, since, step, number, thread, Some(span)), span.is_hanging));

@@ -177,7 +177,7 @@ impl TailSampler {
         };
         let limits = &mut self.translator.watchdog.limits;
         let slow = open.filter(|&(span, started)| entry.ticks.saturating_sub(started) > limits.of_open(span));
-        slow.and_then(|(span, _)| span.as_unsampled_step).is_some_and(|step| self.keep(step))
+        slow.and_then(|(span, _)| span.as_unsampled_step()).is_some_and(|step| self.keep(step))
     }
 
     /// As `take`.
@@ -217,9 +217,13 @@ impl TailSampler {
     /// Begins to hold the steps that have begun, and drops the inside of those that have ended.
     #[inline]
     pub(super) fn hear_step_news(&mut self) {
-        if self.translator.step_news.is_empty() {
-            return;
+        if !self.translator.step_news.is_empty() {
+            self.follow_step_news();
         }
+    }
+
+    #[inline(never)]
+    fn follow_step_news(&mut self) {
         let mut news = std::mem::take(&mut self.translator.step_news);
         for (step, has_begun) in news.drain(..) {
             if has_begun {
@@ -275,7 +279,7 @@ impl TailSampler {
         for (started, span) in on_threads.chain(started_tasks) {
             if watchdog.check(span, started..now, chunk.events) {
                 stack_windows.add(started..now);
-                slow.extend(span.as_unsampled_step);
+                slow.extend(span.as_unsampled_step());
             }
         }
         for step in slow {

@@ -109,6 +109,7 @@ impl Thread {
 
     #[inline]
     pub(super) fn take(&mut self, depth: u32) -> OpenSpan {
-        self.stack.remove(self.stack.len() - 1 - depth as usize)
+        // `remove` calls `memmove` even for the last.
+        self.stack.pop_if(|_| depth == 0).unwrap_or_else(|| self.stack.remove(self.stack.len() - 1 - depth as usize))
     }
 }

@@ -9,13 +9,11 @@ use tickline_format::{
     Ending, Loss, LossCause, Member, Reading, Record, RequestEvent, RequestKey, SiteKind, SpanRef, Stall, StallKind,
     StepRef, Usage,
 };
-use tickline_timeline::Batch;
 
 use super::chunk::ChunkBuilder;
 use super::coroutines::{self, Coroutines};
 use super::fast_path::{self, PlainSites, RunReader, Unread};
-use super::open_spans::{OpenSpan, Origin, Room, Tasks};
-use super::progress::Served;
+use super::open_spans::{OpenSpan, Origin, Room, StepState, Tasks};
 use super::slow_limits::NO_LIMIT;
 use super::stacks::Windows;
 use super::stalls::stall_in;
@@ -173,7 +171,7 @@ impl Translator {
         let ([id], members) = entry.words();
         let Some(reference) = self.refer_to(thread, id) else { return };
         self.chunk.push(entry.ticks, &Record::Members(reference, members));
-        if let Some(step) = find_span(thread, &mut self.tasks, reference, id).filter(|span| span.is_step) {
+        if let Some(step) = find_span(thread, &mut self.tasks, reference, id).and_then(|span| span.as_step.as_mut()) {
             for member in Member::list(members) {
                 step.batch.add(member);
                 let arrived = self.watchdog.progress.add_member(member, &mut step.served, entry.ticks);
@@ -246,9 +244,9 @@ impl Translator {
         self.write_begin(thread, entry);
         if entry.kind == Kind::Step {
             let unsampled = unsampled_step(span.site, &span.fields);
-            span.is_sampled_step = unsampled.is_none();
-            span.as_unsampled_step = unsampled.filter(|_| self.watchdog.limits.any());
-            self.step_news.extend(span.as_unsampled_step.map(|step| (step, true)));
+            let tail_sampled = unsampled.filter(|_| self.watchdog.limits.any());
+            span.as_step = Some(Box::new(StepState::new(unsampled.is_none(), tail_sampled)));
+            self.step_news.extend(tail_sampled.map(|step| (step, true)));
             thread.runs_steps = true;
             self.stack_windows.end_gap(&mut thread.gaps, entry.ticks);
         } else if self.watchdog.limits.spares(span.site) {
@@ -290,10 +288,10 @@ impl Translator {
     /// Called before a span's end is written.
     #[inline]
     fn conclude(&mut self, span: &OpenSpan, reference: SpanRef, start: u64, end: u64) {
-        if span.is_step || span.limit != NO_LIMIT {
+        if span.is_step() || span.limit != NO_LIMIT {
             let is_slow = self.watchdog.judge(span, start..end, self.chunk.events);
-            let is_kept = span.as_unsampled_step.is_some_and(|step| self.kept_steps.contains(&step));
-            if is_slow || is_kept || span.is_sampled_step {
+            let is_kept = span.as_unsampled_step().is_some_and(|step| self.kept_steps.contains(&step));
+            if is_slow || is_kept || span.is_sampled_step() {
                 self.stack_windows.add(start..end);
             }
             if is_slow || is_kept {
@@ -305,7 +303,7 @@ impl Translator {
 
     #[inline]
     fn forget(&mut self, span: &OpenSpan) {
-        if let Some(step) = span.as_unsampled_step {
+        if let Some(step) = span.as_unsampled_step() {
             self.step_news.push((step, false));
         }
         self.room.give_back(span.charge());
@@ -494,13 +492,8 @@ fn open_span(thread: &Thread, begin: &Entry<'_>, limit: u64) -> OpenSpan {
         step: thread.context.step,
         fields: begin.values().to_vec(),
         limit,
-        batch: Batch::default(),
-        served: Served::default(),
-        first_arrival: u64::MAX,
         is_hanging: false,
-        is_step: begin.kind == Kind::Step,
-        is_sampled_step: false,
-        as_unsampled_step: None,
+        as_step: None,
     }
 }
 

@@ -76,8 +76,8 @@ impl Watchdog {
         if is_slow {
             self.raise_for_span(IncidentKind::Slow, span, ticks.clone(), limit, position);
         }
-        if span.is_step {
-            self.progress.end_step(span.served, ticks.end);
+        if let Some(step) = &span.as_step {
+            self.progress.end_step(step.served, ticks.end);
             self.learn(span, ticks, position);
             self.step_ends[self.steps as usize % self.step_ends.len()] = position;
             self.steps += 1;

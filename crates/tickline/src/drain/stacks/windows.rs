@@ -73,7 +73,7 @@ impl Windows {
     /// Adds the sampled steps and the slow gaps that have not ended, in case the process is killed in one.
     pub(super) fn add_open(&mut self, threads: &[Thread], now: u64) {
         for thread in threads.iter().filter(|thread| thread.runs_steps) {
-            if let Some(step) = thread.stack.iter().find(|span| span.is_sampled_step) {
+            if let Some(step) = thread.stack.iter().find(|span| span.is_sampled_step()) {
                 self.add(step.ticks..now);
             }
             if let Some(began) = thread.gaps.began {
