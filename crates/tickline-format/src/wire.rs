@@ -22,7 +22,7 @@ impl Wire<'_> for u64 {
         out.push_varint(*self);
     }
 
-    #[inline(always)]
+    #[inline]
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         varint::take(bytes)
     }
@@ -61,7 +61,7 @@ impl<'a> Wire<'a> for &'a [u8] {
         out.extend_from_slice(self);
     }
 
-    #[inline(always)]
+    #[inline]
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let length = u64::take(bytes)?.try_into().ok()?;
         bytes.split_off(..length)
@@ -170,7 +170,6 @@ macro_rules! structs {
                 $(self.$field.put(out);)*
             }
 
-            #[inline]
             fn take(bytes: &mut &[u8]) -> Option<Self> {
                 Some(Self { $($field: Wire::take(bytes)?),* })
             }
@@ -198,8 +197,7 @@ macro_rules! variants {
                 }
             }
 
-            // Always inlined, so that a record is not copied on its way to the reader.
-            #[inline(always)]
+            #[inline]
             fn take(bytes: &mut &'a [u8]) -> Option<Self> {
                 match bytes.split_off_first()? {
                     $($number => {
